@@ -1,0 +1,57 @@
+"""Differentiable control research in JAX: simulate a closed loop, sweep it, and tune it."""
+
+from . import plants
+from .cells.cell_model import CellModel
+from .cells.rotation_cells import RotationCells
+from .controllers.model_based import ComputedTorque, SlidingMode
+from .core.controller import ContinuousController, Controller
+from .core.filter import ContinuousFilter, Filter
+from .core.loop import Loop
+from .core.paths import parameters, replace
+from .core.plant import ControlAffine, Mechanical, Plant
+from .core.sample import Clock, Sample
+from .core.signal import Signal
+from .core.simulate import simulate
+from .core.solvers import RK4
+from .core.trajectory import Trajectory
+from .experiments.sweep import sweep
+from .experiments.tune import Tuned, tune
+from .filters import Delay, Disturbance, LowPass, Noise, Quantiser, RateLimit, Saturation
+from .references import Sine, Spline, Step
+
+__all__ = [
+    "CellModel",
+    "Clock",
+    "ComputedTorque",
+    "ContinuousController",
+    "ContinuousFilter",
+    "ControlAffine",
+    "Controller",
+    "Delay",
+    "Disturbance",
+    "Filter",
+    "Loop",
+    "LowPass",
+    "Mechanical",
+    "Noise",
+    "Plant",
+    "Quantiser",
+    "RK4",
+    "RateLimit",
+    "RotationCells",
+    "Sample",
+    "Saturation",
+    "Signal",
+    "Sine",
+    "SlidingMode",
+    "Spline",
+    "Step",
+    "Trajectory",
+    "Tuned",
+    "parameters",
+    "plants",
+    "replace",
+    "simulate",
+    "sweep",
+    "tune",
+]

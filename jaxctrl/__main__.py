@@ -1,0 +1,5 @@
+"""`python -m jaxctrl`."""
+
+from .cli import app
+
+app(prog_name="jaxctrl")

@@ -1,0 +1,1 @@
+"""The abstractions, the closed loop and its simulation. It knows no particular part."""

@@ -1,0 +1,252 @@
+"""Small solves, products and indexing, rewritten as plain arithmetic.
+
+LAPACK calls, scatters and sorts keep XLA from compiling a loop as one kernel, and on a 2 by 2
+matrix the call costs far more than the arithmetic. A rule returns `None` to leave its operation
+as it is.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from math import prod
+from operator import and_
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import core as jax_core
+from jax import lax
+from jaxtyping import Array
+
+from .program import Operation, Program, shapes, trace
+from .scalars import is_small
+
+_LARGEST_MATRIX = 8
+_LARGEST_PRODUCT = 4096
+_MOST_WINDOWS = 16
+
+Results = Sequence[Array] | None
+
+
+def simplified(program: Program) -> tuple[Program, list[Array]]:
+    """The program after these rules, and the arrays that it takes before its own inputs."""
+    traced = trace(lambda *inputs: program(*inputs, apply=_apply), *shapes(program.inputs))
+    return traced.program, traced.captured
+
+
+def _apply(operation: Operation, *inputs: Any) -> Sequence[Any]:
+    rule = _RULES.get(operation.name)
+    if rule is not None:
+        rewritten = trace(lambda *arrays: rule(*arrays, **operation.params), *inputs)
+        if rewritten.result is not None:
+            return rewritten.program(*rewritten.captured, *inputs, apply=_apply)
+    return operation.bind(*inputs)
+
+
+def _call(parameter: str) -> Callable[..., Results]:
+    """Evaluate a wrapped function. Its derivative rule has already done its work."""
+
+    def rule(*inputs: Array, **params: Any) -> Results:
+        jaxpr = params[parameter]
+        return jax_core.eval_jaxpr(
+            getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ()), *inputs
+        )
+
+    return rule
+
+
+def _linear_solve(*inputs: Array, const_lengths: Any, jaxprs: Any) -> Results:
+    first = const_lengths.matvec + const_lengths.vecmat
+    constants = inputs[first : first + const_lengths.solve]
+    return _call("solve")(*constants, *inputs[sum(const_lengths) :], solve=jaxprs.solve)
+
+
+def _is_small_square(matrix: Array) -> bool:
+    is_square = matrix.ndim == 2 and 0 < matrix.shape[0] == matrix.shape[1] <= _LARGEST_MATRIX
+    return is_square and jnp.issubdtype(matrix.dtype, jnp.floating)
+
+
+def _lu(matrix: Array) -> Results:
+    """Gaussian elimination with partial pivoting, which swaps the rows that LAPACK would."""
+    if not _is_small_square(matrix):
+        return None
+    size = len(matrix)
+    rows, order, pivots = list(matrix), list(jnp.arange(size, dtype=jnp.int32)), []
+    for k in range(size):
+        pivot, largest = jnp.int32(k), abs(rows[k][k])
+        for i in range(k + 1, size):
+            is_larger = abs(rows[i][k]) > largest
+            pivot = jnp.where(is_larger, i, pivot)
+            largest = jnp.where(is_larger, abs(rows[i][k]), largest)
+        pivots.append(pivot)
+        for i in range(k + 1, size):
+            for items in (rows, order):
+                items[k], items[i] = (
+                    jnp.where(pivot == i, items[i], items[k]),
+                    jnp.where(pivot == i, items[k], items[i]),
+                )
+        for i in range(k + 1, size):
+            factor = rows[i][k] / jnp.where(largest == 0, 1, rows[k][k])
+            reduced = rows[i][k + 1 :] - factor * rows[k][k + 1 :]
+            rows[i] = jnp.concatenate([rows[i][:k], factor[None], reduced])
+    return jnp.stack(rows), jnp.stack(pivots), jnp.stack(order)
+
+
+def _cholesky(matrix: Array) -> Results:
+    if not _is_small_square(matrix):
+        return None
+    columns: list[Array] = []
+    for k in range(len(matrix)):
+        column = matrix[:, k] - sum(done * done[k] for done in columns)
+        columns.append(jnp.where(np.arange(len(matrix)) >= k, column / jnp.sqrt(column[k]), 0))
+    factor = jnp.stack(columns, axis=1)
+    return [jnp.where(factor[-1, -1] > 0, factor, jnp.nan)]
+
+
+def _triangular_solve(
+    a: Array,
+    b: Array,
+    *,
+    left_side: bool,
+    lower: bool,
+    transpose_a: bool,
+    unit_diagonal: bool,
+    **_: Any,
+) -> Results:
+    if not _is_small_square(a):
+        return None
+    if transpose_a == left_side:
+        a, lower = a.T, not lower
+    b = b if left_side else b.T
+    solved: dict[int, Array] = {}
+    for i in range(len(a)) if lower else reversed(range(len(a))):
+        rest = reduce(lambda rest, j: rest - a[i, j] * solved[j], solved, b[i])
+        solved[i] = rest if unit_diagonal else rest / a[i, i]
+    return [jnp.stack([solved[i] for i in range(len(a))], axis=0 if left_side else 1)]
+
+
+def _dot(
+    left: Array, right: Array, *, dimension_numbers: Any, preferred_element_type: Any, **_: Any
+) -> Results:
+    if not left.dtype == right.dtype == (preferred_element_type or left.dtype) != jnp.bool_:
+        return None
+
+    def arranged(array: Array, summed: Sequence[int], shared: Sequence[int]) -> Array:
+        free = [axis for axis in range(array.ndim) if axis not in (*summed, *shared)]
+        return array.transpose(*summed, *shared, *free)
+
+    left, right = map(arranged, (left, right), *dimension_numbers)
+    summed, common = len(dimension_numbers[0][0]), sum(len(axes[0]) for axes in dimension_numbers)
+    if left.size * prod(right.shape[common:]) >= _LARGEST_PRODUCT:
+        return None
+    left_free, right_free = range(common, left.ndim), right.ndim - common
+    left = jnp.expand_dims(left, range(left.ndim, left.ndim + right_free))
+    product = left * jnp.expand_dims(right, left_free)
+    return [lax.reduce_sum(product, range(summed)) if summed else product]
+
+
+def _windows(
+    operand: Array, indices: Array, axes: Sequence[int], sizes: Sequence[int]
+) -> Iterator[tuple[list[Array], Array]]:
+    """For each index of a gather or scatter: its window's corner, and whether the window fits."""
+    for index in indices.reshape(-1, len(axes)):
+        corner = [jnp.zeros((), indices.dtype)] * operand.ndim
+        for axis, start in zip(axes, index, strict=True):
+            corner[axis] = start
+        fits = ((corner[a] >= 0) & (corner[a] <= operand.shape[a] - sizes[a]) for a in axes)
+        yield corner, reduce(and_, fits)
+
+
+def _has_few_windows(indices: Array, dimension_numbers: Any) -> bool:
+    is_few = indices.size > 0 and prod(indices.shape[:-1]) <= _MOST_WINDOWS
+    return is_few and not dimension_numbers.operand_batching_dims
+
+
+def _window(operand: Array, corner: list[Array], sizes: Sequence[int]) -> Array:
+    return lax.dynamic_slice(operand, corner, sizes, allow_negative_indices=False)
+
+
+def _gather(
+    operand: Array,
+    indices: Array,
+    *,
+    dimension_numbers: Any,
+    slice_sizes: Sequence[int],
+    mode: Any,
+    fill_value: Any,
+    **_: Any,
+) -> Results:
+    if not (is_small(operand) and _has_few_windows(indices, dimension_numbers)):
+        return None
+    windows = []
+    for corner, fits in _windows(operand, indices, dimension_numbers.start_index_map, slice_sizes):
+        window = _window(operand, corner, slice_sizes)
+        if mode == lax.GatherScatterMode.FILL_OR_DROP:
+            window = jnp.where(fits, window, jnp.asarray(fill_value, window.dtype))
+        windows.append(window.squeeze(dimension_numbers.collapsed_slice_dims))
+    stacked = jnp.stack(windows).reshape(indices.shape[:-1] + windows[0].shape)
+    offsets = range(indices.ndim - 1, stacked.ndim)
+    return [jnp.moveaxis(stacked, offsets, dimension_numbers.offset_dims)]
+
+
+def _scatter(combine: Callable[[Array, Array], Array]) -> Callable[..., Results]:
+    def rule(
+        operand: Array,
+        indices: Array,
+        updates: Array,
+        *,
+        dimension_numbers: Any,
+        mode: Any,
+        **_: Any,
+    ) -> Results:
+        if not (updates.size and _has_few_windows(indices, dimension_numbers)):
+            return None
+        inner = dimension_numbers.update_window_dims
+        updates = jnp.moveaxis(updates, inner, range(-len(inner), 0))
+        updates = updates.reshape(-1, *updates.shape[updates.ndim - len(inner) :])
+        updates = jnp.expand_dims(updates, [1 + a for a in dimension_numbers.inserted_window_dims])
+        axes, sizes = dimension_numbers.scatter_dims_to_operand_dims, updates.shape[1:]
+        windows = _windows(operand, indices, axes, sizes)
+        for update, (corner, fits) in zip(updates, windows, strict=True):
+            old = _window(operand, corner, sizes)
+            new = combine(old, update)
+            if mode != lax.GatherScatterMode.CLIP:
+                new = jnp.where(fits, new, old)
+            operand = lax.dynamic_update_slice(operand, new, corner, allow_negative_indices=False)
+        return [operand]
+
+    return rule
+
+
+def _sort(*arrays: Array, num_keys: int, **_: Any) -> Results:
+    """Sort by integer keys, as the transpose of a solve does to invert its permutation."""
+    keys = arrays[0]
+    is_short = keys.ndim == 1 and 0 < len(keys) <= _LARGEST_MATRIX
+    if not (is_short and num_keys == 1 and jnp.issubdtype(keys.dtype, jnp.integer)):
+        return None
+    items = list(zip(*arrays, strict=True))
+    for end in reversed(range(len(items))):
+        for i in range(end):
+            pairs, swap = (
+                list(zip(items[i], items[i + 1], strict=True)),
+                items[i][0] > items[i + 1][0],
+            )
+            items[i] = tuple(jnp.where(swap, b, a) for a, b in pairs)
+            items[i + 1] = tuple(jnp.where(swap, a, b) for a, b in pairs)
+    return [jnp.stack(column) for column in zip(*items, strict=True)]
+
+
+_RULES: dict[str, Callable[..., Results]] = {
+    "closed_call": _call("call_jaxpr"),
+    "custom_jvp_call": _call("call_jaxpr"),
+    "custom_vjp_call": _call("call_jaxpr"),
+    "remat2": _call("jaxpr"),
+    "custom_linear_solve": _linear_solve,
+    "lu": _lu,
+    "cholesky": _cholesky,
+    "triangular_solve": _triangular_solve,
+    "dot_general": _dot,
+    "gather": _gather,
+    "scatter": _scatter(lambda _, new: new),
+    "scatter-add": _scatter(jnp.add),
+    "sort": _sort,
+}

@@ -1,0 +1,82 @@
+"""Whole functions, traced on every call and compiled once.
+
+`jax.jit` knows a function by its identity. It recompiles for each new lambda, and it misses a
+change to a global that the function reads, which is an everyday event in a notebook. Here a
+function is known by the program that it traces to.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from .folding import folded
+from .program import Program, Value, shapes, size_in_bytes, trace
+
+
+class Staged:
+    """`function(shared, case)`, ready to be compiled for batches of cases.
+
+    Attributes:
+        result: The shapes of one case's result.
+        bytes_per_case: A generous estimate of the memory that one case needs.
+    """
+
+    def __init__(self, function: Callable[..., PyTree], shared: PyTree, case: PyTree) -> None:
+        program, captured, self.result, _ = trace(function, shared, case)
+        self._program, constants = _optimised(_Fingerprinted(program))
+        self._shared = [*constants, *captured, *jax.tree.leaves(shared)]
+        varying = self._program.depending_on(self._program.inputs[len(self._shared) :])
+        self.bytes_per_case = max(size_in_bytes(varying & self._program.used()), 1)
+
+    def batched(self, width: int) -> Callable[[PyTree], PyTree]:
+        """The function of `width` stacked cases. Several threads may call it at once."""
+        executable = _compiled(self._program, len(self._shared), width)
+        shared, structure = jax.device_put(self._shared), jax.tree.structure(self.result)
+        has_x64 = jax.config.read("jax_enable_x64")
+
+        def evaluate(cases: PyTree) -> PyTree:
+            with jax.enable_x64(has_x64):  # The setting may be local to the caller's thread.
+                results = executable(shared, jax.tree.leaves(cases))
+            return jax.tree.unflatten(structure, map(np.asarray, results))
+
+        return evaluate
+
+
+@dataclass(unsafe_hash=True)
+class _Fingerprinted:
+    program: Program = field(compare=False)
+    fingerprint: Hashable = field(init=False)
+
+    def __post_init__(self) -> None:
+        numbers: dict[Value, int] = {}
+
+        def name(value: Value) -> Hashable:
+            if value.constant is not None:
+                return value.aval, value.constant.tobytes()
+            return value.aval, numbers.setdefault(value, len(numbers))
+
+        inputs = tuple(map(name, self.program.inputs))
+        operations = tuple(
+            (op.primitive, *op.params.items(), *map(name, (*op.inputs, *op.outputs)))
+            for op in self.program.operations
+        )
+        self.fingerprint = inputs, operations, tuple(map(name, self.program.outputs))
+
+
+@lru_cache(maxsize=64)
+def _optimised(source: _Fingerprinted) -> tuple[Program, list[Any]]:
+    return folded(source.program)
+
+
+@lru_cache(maxsize=64)
+def _compiled(program: Program, shared_count: int, width: int) -> Any:
+    shared, case = shapes(program.inputs[:shared_count]), shapes(program.inputs[shared_count:])
+    cases = [jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype) for leaf in case]
+    batch = jax.vmap(lambda shared, case: program(*shared, *case), (None, 0), axis_size=width)
+    options = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else {}
+    return jax.jit(batch).lower(shared, cases).compile(options)

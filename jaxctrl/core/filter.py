@@ -1,0 +1,46 @@
+"""What a filter is."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from jaxtyping import Array, Float, PyTree
+
+from .controller import euler
+from .part import Part
+from .sample import Clock
+
+Channels = Float[Array, " channels"]
+
+
+class Filter(Part):
+    """One stage between the plant and the controller, on either side."""
+
+    is_disturbance: ClassVar[bool] = False
+    """Whether the controller is left unaware of what this filter does to the input."""
+
+    def init(self, resting: Channels) -> PyTree:
+        """The state after a long time at `resting`: the first output for a sensor, else zero."""
+        return None
+
+    @abstractmethod
+    def step(self, state: PyTree, signal: Channels, clock: Clock) -> tuple[Array, PyTree]:
+        """The filtered signal, and the next state."""
+
+
+class ContinuousFilter(Filter):
+    """A filter whose state, if it has one, follows a differential equation.
+
+    It is sampled with Euler's method, unless it overrides `step` with a better one.
+    """
+
+    @abstractmethod
+    def output(self, state: PyTree, signal: Channels, clock: Clock) -> Array:
+        """The filtered signal."""
+
+    def derivative(self, state: PyTree, signal: Channels, clock: Clock) -> PyTree:
+        """The rate of change of the state."""
+        return None
+
+    def step(self, state: PyTree, signal: Channels, clock: Clock) -> tuple[Array, PyTree]:
+        rate = self.derivative(state, signal, clock)
+        return self.output(state, signal, clock), euler(state, rate, clock.dt)

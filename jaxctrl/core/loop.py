@@ -1,0 +1,65 @@
+"""The closed loop, as a value."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.core
+import numpy as np
+
+from .controller import Controller
+from .filter import Filter
+from .part import Part, is_numeric
+from .plant import Plant
+from .signal import SignalLike, require_signal
+from .solvers import RK4, require_solver
+
+
+class Loop(Part):
+    """A plant under a controller that follows a reference, sampled every `dt` seconds.
+
+    In each sample the output passes through the `sensor` filters to the controller, and its
+    command through the `actuator` filters to the plant. Then `solver`, which is any diffrax
+    solver, advances the plant with that input held.
+    """
+
+    plant: Plant
+    controller: Controller
+    reference: SignalLike
+    dt: float = eqx.field(static=True, converter=lambda dt: seconds(dt, "dt"))
+    sensor: Sequence[Filter] = eqx.field(default=(), kw_only=True)
+    actuator: Sequence[Filter] = eqx.field(default=(), kw_only=True)
+    solver: diffrax.AbstractSolver = eqx.field(default=RK4(), static=True, kw_only=True)
+
+    def validate(self) -> None:
+        _require(self.plant, Plant, "plant", " `plants.FromFunction` makes one from a function.")
+        _require(self.controller, Controller, "controller")
+        require_signal(self.reference, "The reference")
+        require_solver(self.solver)
+        for side in ("sensor", "actuator"):
+            chain = getattr(self, side)
+            chain = chain if isinstance(chain, tuple) else (chain,)
+            for position, stage in enumerate(chain):
+                _require(stage, Filter, f"{side}.{position}")
+            object.__setattr__(self, side, chain)
+
+
+def seconds(value: Any, name: str, or_zero: bool = False) -> float:
+    """A positive time, as the decimal that was typed even if it has been through float32."""
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(
+            f"{name} is structure: it sets the number of samples, so it cannot be traced."
+        )
+    is_number = is_numeric(value) and np.ndim(value) == 0 and math.isfinite(value)
+    if not (is_number and (value > 0 or (or_zero and value == 0))):
+        raise ValueError(f"{name} must be a positive number of seconds, but it is {value!r}.")
+    return float(str(np.asarray(value)[()]))
+
+
+def _require(value: Any, kind: type, path: str, hint: str = "") -> None:
+    if not isinstance(value, kind):
+        found = type(getattr(value, "func", value)).__name__
+        raise TypeError(f"The loop's {path} must be a jaxctrl.{kind.__name__}, not {found}.{hint}")

@@ -1,0 +1,155 @@
+"""The base class of plants, controllers, filters and references."""
+
+import dataclasses
+from collections.abc import Hashable
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import jax.core
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, Integer, PyTree, UInt
+
+if TYPE_CHECKING:
+    # Fields take numbers, lists or arrays and hold arrays, which no single static type says.
+    Scalar = Vector = Matrix = PerChannel = Any
+else:
+    Scalar = Float[Array, ""]
+    Vector = Float[Array, " length"]
+    Matrix = Float[Array, "rows columns"]
+    PerChannel = Scalar | Vector
+
+_SHAPES = {
+    Scalar: ("one number", (0,)),
+    Vector: ("a list of numbers", (1,)),
+    Matrix: ("a matrix", (2,)),
+    PerChannel: ("one number, or one for each channel", (0, 1)),
+}
+
+
+class Part(eqx.Module):
+    """An Equinox module whose numbers are float arrays.
+
+    Whatever number a field is given, it can be swept and differentiated, and a new value never
+    recompiles. Fields that are static, or annotated `int` or `bool`, are structure instead, and
+    those annotated `Int[Array, ...]` stay integers.
+    """
+
+    def __check_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if not is_structure(field):
+                label = f"{type(self).__name__}.{field.name}"
+                value = _checked(getattr(self, field.name), field.type, label)
+                object.__setattr__(self, field.name, value)
+        for parent in reversed(type(self).__mro__):
+            if "validate" in vars(parent):
+                vars(parent)["validate"](self)
+
+    def validate(self) -> None:
+        """Refuse bad fields. Each class's own runs when a part is made, and after `replace`."""
+
+    def require_positive(self, *names: str, or_zero: bool = False) -> None:
+        """Refuse these fields unless they are positive. Traced values cannot be checked."""
+        for name in names:
+            value = concrete(getattr(self, name))
+            if value is not None and not np.all(value >= 0 if or_zero else value > 0):
+                rule = "must not be negative" if or_zero else "must be positive"
+                raise ValueError(f"{type(self).__name__}.{name} {rule}, but it is {value}.")
+
+    def require_channels(self, count: int) -> None:
+        """Refuse `PerChannel` fields that have neither one value nor `count`."""
+        for field in dataclasses.fields(self):
+            if field.type == PerChannel and getattr(self, field.name).size not in (1, count):
+                raise ValueError(
+                    f"{type(self).__name__}.{field.name} has shape "
+                    f"{getattr(self, field.name).shape}, but it acts on {count} channel(s). "
+                    "Give one number, or one for each channel."
+                )
+
+
+def is_structure(field: dataclasses.Field) -> bool:
+    return field.metadata.get("static", False) or field.type in (int, bool, "int", "bool")
+
+
+def concrete(value: Any) -> np.ndarray | None:
+    """The value as a NumPy array, or `None` while JAX is tracing it."""
+    return None if isinstance(value, jax.core.Tracer) else np.asarray(value)
+
+
+def floats(value: Any) -> Float[Array, "..."]:
+    """The value as an array of JAX's current float type."""
+    if (
+        isinstance(value, jax.Array)
+        and value.dtype == jnp.result_type(float)
+        and not value.weak_type
+    ):
+        return value
+    # A plain number stays concrete inside `jit`, so that it can still be checked.
+    with jax.ensure_compile_time_eval():
+        return jnp.asarray(value, jnp.result_type(float))
+
+
+def whole_number(value: Any, label: str, least: int) -> int:
+    """The value as an `int`, for arguments that set a size."""
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(f"{label} is structure, so it cannot be traced or differentiated.")
+    if not (is_numeric(value) and np.ndim(value) == 0 and value >= least and value % 1 == 0):
+        raise ValueError(f"{label} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def is_numeric(value: Any) -> bool:
+    """Whether this is a real number, an array of them, or a list of either."""
+    if isinstance(value, list | tuple | range):
+        return len(value) > 0 and all(map(is_numeric, value))
+    if hasattr(value, "__array__") and hasattr(value, "dtype"):
+        return isinstance(value.dtype, np.dtype) and value.dtype.kind in "iuf"
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def partitioned(tree: PyTree) -> tuple[list[Any], Hashable]:
+    """A tree's numbers, and the rest as a key for `jit`. It is quicker than `eqx.filter_jit`."""
+    leaves, structure = jax.tree.flatten(tree)
+    others = {}
+    for position, leaf in enumerate(leaves):
+        if not (isinstance(leaf, jax.Array | float) or eqx.is_array(leaf)):
+            others[position], leaves[position] = leaf, None
+    return leaves, (structure, tuple(others.items()))
+
+
+def combined(numbers: list[Any], rest: Any) -> PyTree:
+    """The inverse of `partitioned`, with all floats in JAX's current float type."""
+    structure, others = rest[0], dict(rest[1])
+    numbers = [floats(leaf) if eqx.is_inexact_array(leaf) else leaf for leaf in numbers]
+    return structure.unflatten([others.get(i, leaf) for i, leaf in enumerate(numbers)])
+
+
+def _checked(value: Any, annotation: Any, label: str) -> Any:
+    if getattr(annotation, "dtype", Float) in (Int, UInt, Integer):
+        return jnp.asarray(value)
+    value = _converted(value)
+    if annotation not in list(_SHAPES):
+        return value
+    description, ranks = _SHAPES[annotation]
+    if not isinstance(value, jax.Array):
+        raise TypeError(f"{label} must be {description}, not {value!r}.")
+    if value.ndim == 0 and 0 not in ranks:
+        value = value.reshape((1,) * ranks[0])
+    if value.ndim not in ranks:
+        raise ValueError(f"{label} must be {description}, but it has shape {value.shape}.")
+    return value
+
+
+def _converted(value: Any) -> Any:
+    if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
+        is_array = is_numeric(value) and len({np.shape(item) for item in value}) == 1
+        return floats(value) if is_array else tuple(map(_converted, value))
+    if isinstance(value, dict):
+        return {name: _converted(item) for name, item in value.items()}
+    if is_numeric(value):
+        return floats(value)
+    if callable(value) and jax.tree_util.all_leaves([value]):
+        return jax.tree_util.Partial(value)  # A pytree without leaves, which `jit` accepts.
+    return value

@@ -1,0 +1,129 @@
+"""What a plant is, and the forms that controllers can rely on."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .part import Part, Vector
+
+
+class Plant(Part):
+    """A system dx/dt = `vector_field(t, x, u)`, which starts at its field `x0`.
+
+    The reference applies to the leading channels of `output`.
+    """
+
+    x0: eqx.AbstractVar[Vector]
+    units: ClassVar[dict[str, str]] = {}
+    """For plots: the units of `"y"` (the tracked output) and of `"u"`."""
+
+    @abstractmethod
+    def vector_field(
+        self, t: Float[Array, ""], x: Float[Array, " states"], u: Float[Array, " inputs"]
+    ) -> Float[Array, " states"]:
+        """The rate of change of the state."""
+
+    def output(self, t: Float[Array, ""], x: Float[Array, " states"]) -> Float[Array, " outputs"]:
+        """What the sensors see: the whole state, unless a plant says otherwise."""
+        return x
+
+    @property
+    def inputs(self) -> int | None:
+        """How many inputs there are, or `None` for as many as the controller gives."""
+        return None
+
+    @property
+    def tracked(self) -> int | None:
+        """How many outputs follow the reference, or `None` for as many as it has channels."""
+        return None
+
+
+class ControlAffine(Plant):
+    """A chain of integrators y⁽ⁿ⁾ = f(x) + g(x) u, with the state x = (y, ẏ, …, y⁽ⁿ⁻¹⁾)."""
+
+    @abstractmethod
+    def f(self, x: Float[Array, " states"]) -> Float[Array, " tracked"]:
+        """The highest derivative when there is no input."""
+
+    @abstractmethod
+    def g(self, x: Float[Array, " states"]) -> Float[Array, "tracked inputs"]:
+        """How the input acts on the highest derivative."""
+
+    def vector_field(
+        self, t: Float[Array, ""], x: Float[Array, " states"], u: Float[Array, " inputs"]
+    ) -> Float[Array, " states"]:
+        highest = jnp.atleast_1d(self.f(x)) + jnp.atleast_2d(self.g(x)) @ u
+        return jnp.concatenate([x[len(highest) :], highest])
+
+    @property
+    def inputs(self) -> int:
+        return eqx.filter_eval_shape(lambda: jnp.atleast_2d(self.g(self.x0))).shape[1]
+
+    @property
+    def tracked(self) -> int:
+        return eqx.filter_eval_shape(self.f, self.x0).size
+
+
+class Mechanical(ControlAffine):
+    """M(q) q̈ + h(q, q̇) = u, with the state x = (q, q̇)."""
+
+    @abstractmethod
+    def mass_matrix(self, q: Float[Array, " joints"]) -> Float[Array, "joints joints"]:
+        """M(q). One joint may give a number."""
+
+    @abstractmethod
+    def bias_force(
+        self, q: Float[Array, " joints"], dq: Float[Array, " joints"]
+    ) -> Float[Array, " joints"]:
+        """h(q, q̇): springs, friction, Coriolis forces and gravity."""
+
+    def validate(self) -> None:
+        if jnp.ndim(self.x0) != 1 or len(self.x0) != 2 * self.tracked:
+            raise ValueError(
+                f"{type(self).__name__}.x0 must hold the positions and then the velocities of "
+                f"its joints, but it has shape {jnp.shape(self.x0)}."
+            )
+
+    def inverse_dynamics(
+        self, q: Float[Array, " joints"], dq: Float[Array, " joints"], ddq: Float[Array, " joints"]
+    ) -> Float[Array, " joints"]:
+        """The force that gives the acceleration `ddq`."""
+        q, dq, ddq = (jnp.atleast_1d(jnp.asarray(value, float)) for value in (q, dq, ddq))
+        return self._mass(q) @ ddq + self.bias_force(q, dq)
+
+    def f(self, x: Float[Array, " states"]) -> Float[Array, " joints"]:
+        return self._acceleration(x, jnp.zeros(self.inputs))
+
+    def g(self, x: Float[Array, " states"]) -> Float[Array, "joints joints"]:
+        return jnp.linalg.inv(self._mass(x[: self.tracked]))
+
+    def vector_field(
+        self, t: Float[Array, ""], x: Float[Array, " states"], u: Float[Array, " joints"]
+    ) -> Float[Array, " states"]:
+        return jnp.concatenate([x[self.tracked :], self._acceleration(x, u)])
+
+    @property
+    def inputs(self) -> int:
+        return self.tracked
+
+    @property
+    def tracked(self) -> int:
+        """The number of joints."""
+        return len(self.x0) // 2
+
+    def _mass(self, q: Float[Array, " joints"]) -> Float[Array, "joints joints"]:
+        mass = jnp.atleast_2d(jnp.asarray(self.mass_matrix(q)))
+        if mass.shape != (len(q), len(q)):
+            raise ValueError(
+                f"{type(self).__name__}.mass_matrix has shape {mass.shape} for {len(q)} joint(s)."
+            )
+        return mass
+
+    def _acceleration(
+        self, x: Float[Array, " states"], u: Float[Array, " joints"]
+    ) -> Float[Array, " joints"]:
+        q, dq = x[: self.tracked], x[self.tracked :]
+        return jnp.linalg.solve(self._mass(q), u - self.bias_force(q, dq))

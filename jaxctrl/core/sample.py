@@ -1,0 +1,59 @@
+"""What filters and controllers are told at each sample."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from .signal import SignalLike, value_at
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The sample's number `k`, its time `t = k * dt`, and its randomness."""
+
+    k: Int[Array, ""]
+    t: Float[Array, ""]
+    dt: float
+    _key: PRNGKeyArray | None
+
+    @property
+    def key(self) -> PRNGKeyArray:
+        """A random key that belongs to this part and this sample alone."""
+        if self._key is None:
+            raise ValueError(
+                "This loop has noise, so it needs a random key: pass `key=jax.random.key(0)` to "
+                "`simulate`, or `seeds=` to `sweep`."
+            )
+        return self._key
+
+
+@dataclass(frozen=True)
+class Sample(Clock):
+    """What a controller knows: the clock, the measurement `y`, and its last input.
+
+    `applied` is the input of the last sample after the actuator's filters, without any
+    disturbance or noise. It is zero at the first sample.
+    """
+
+    y: Float[Array, " outputs"]
+    applied: Float[Array, " inputs"]
+    _reference: SignalLike
+
+    def reference(self, derivative: int = 0, *, ahead: float = 0.0) -> Float[Array, " tracked"]:
+        """The reference or one of its derivatives, now or `ahead` seconds from now."""
+        return value_at(self._reference, self.t + ahead if ahead else self.t, derivative)
+
+    def measured(self, count: int) -> Float[Array, "{count} tracked"]:
+        """The tracked output and its derivatives, for a measurement that starts (y, ẏ, …)."""
+        tracked = len(self.reference())
+        if len(self.y) < count * tracked:
+            raise ValueError(
+                f"The controller needs {tracked} tracked output(s) and {count - 1} derivative(s) "
+                f"of each, but the plant's output has shape {self.y.shape}."
+            )
+        return self.y[: count * tracked].reshape(count, tracked)
+
+    def errors(self, count: int) -> Float[Array, "{count} tracked"]:
+        """The error and its derivatives (e, ė, …): the reference minus what is `measured`."""
+        return jnp.stack([self.reference(order) for order in range(count)]) - self.measured(count)

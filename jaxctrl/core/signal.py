@@ -1,0 +1,64 @@
+"""References and disturbances: functions of time, or constants."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from .part import Part, is_numeric
+
+SignalLike = Callable[..., Any] | ArrayLike | tuple | list
+
+
+class Signal(Part):
+    """A function of time whose numbers have paths. Signals add: `Sine(1, 2) + Step(1, at=5)`."""
+
+    @abstractmethod
+    def __call__(self, t: Float[ArrayLike, ""]) -> Float[Array, "*channels"]:
+        """The value at time `t`."""
+
+    def __add__(self, other: SignalLike) -> "Sum":
+        return Sum((*_terms(self), *_terms(other)))
+
+    def __radd__(self, other: SignalLike) -> "Signal":
+        # The built-in `sum` starts from the integer 0.
+        return self if isinstance(other, int) and other == 0 else Sum((other, *_terms(self)))
+
+
+class Sum(Signal):
+    """The sum of signals, functions and constants."""
+
+    terms: tuple[SignalLike, ...]
+
+    def __call__(self, t: Float[ArrayLike, ""]) -> Float[Array, " channels"]:
+        values = [value_at(term, t) for term in self.terms]
+        if len({len(value) for value in values} - {1}) > 1:
+            raise ValueError(f"Signals with {[len(v) for v in values]} channels cannot be added.")
+        return sum(values[1:], values[0])
+
+
+def _terms(signal: SignalLike) -> tuple[SignalLike, ...]:
+    return signal.terms if isinstance(signal, Sum) else (signal,)
+
+
+def require_signal(signal: Any, label: str) -> None:
+    if not (callable(signal) or is_numeric(signal)):
+        raise TypeError(f"{label} must be a function of time or a constant, not {signal!r}.")
+
+
+def value_at(
+    signal: SignalLike, t: Float[ArrayLike, ""], derivative: int = 0
+) -> Float[Array, " channels"]:
+    """A signal's value or one of its time derivatives, which come from autodiff."""
+    if derivative:
+        t = jnp.asarray(t, float)
+        lower = partial(value_at, signal, derivative=derivative - 1)
+        return jax.jvp(lower, (t,), (jnp.ones_like(t),))[1]
+    value = jnp.atleast_1d(jnp.asarray(signal(t) if callable(signal) else signal, float))
+    if value.ndim != 1:
+        raise ValueError(f"A signal gives one number for each channel, not shape {value.shape}.")
+    return value

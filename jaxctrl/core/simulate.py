@@ -1,0 +1,116 @@
+"""Running a loop."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
+
+from .compiler import scan
+from .divergence import reported
+from .loop import Loop, seconds
+from .memory import require_memory
+from .part import combined, partitioned, whole_number
+from .solvers import advance
+from .trajectory import Trajectory
+from .wiring import Instant, State, require_like
+
+_MOST_SAMPLES = 2**31 - 2
+
+
+def simulate(
+    loop: Loop,
+    duration: float,
+    *,
+    key: PRNGKeyArray | None = None,
+    save_every: int = 1,
+    record: Sequence[str] | str = (),
+    after: Trajectory | None = None,
+) -> Trajectory:
+    """Run a loop for `duration` seconds, which must be a multiple of its `dt`.
+
+    It compiles on the first call for each structure, and works under `jit`, `vmap`, `grad` and
+    `jacfwd` for every number in the loop.
+
+    Args:
+        key: The source of all noise. A loop with noise needs one.
+        save_every: Keep every n-th sample, starting with the first.
+        record: Names of the controller's own signals to keep, in `Trajectory.signals`.
+        after: An earlier run to continue. The new rows follow its last one, so the two
+            together are what one longer run with the same key would give.
+    """
+    if not isinstance(loop, Loop):
+        raise TypeError(f"simulate takes a Loop, not {type(loop).__name__}.")
+    if key is not None and not eqx.is_array(key):
+        raise TypeError(f"key must be a JAX random key such as jax.random.key(0), not {key!r}.")
+    settings = (
+        step_count(duration, loop.dt),
+        whole_number(save_every, "save_every", least=1),
+        (record,) if isinstance(record, str) else tuple(record),
+    )
+    start = None if after is None else (after.final, after.samples, after.ok)
+    return reported(_compiled(*partitioned(loop), key, start, settings))
+
+
+def step_count(duration: float, dt: float) -> int:
+    ratio = seconds(duration, "The duration", or_zero=True) / dt
+    if ratio > _MOST_SAMPLES:
+        raise ValueError(
+            f"{duration} s at dt = {dt} s is too long for memory and for the sample counter: "
+            f"{ratio:.3g} samples, where the limit is {_MOST_SAMPLES:,}."
+        )
+    if not math.isclose(ratio, round(ratio), rel_tol=1e-11, abs_tol=1e-6):
+        raise ValueError(
+            f"The duration {duration} s is not a multiple of dt = {dt} s. The nearest multiples "
+            f"are {math.floor(ratio) * dt:.12g} and {math.ceil(ratio) * dt:.12g}."
+        )
+    return round(ratio)
+
+
+@partial(jax.jit, static_argnums=(1, 4))
+def _compiled(numbers: list[Any], rest: Any, key: Any, start: Any, settings: Any) -> Trajectory:
+    return _sampled(combined(numbers, rest), key, start, *settings)
+
+
+def _sampled(
+    loop: Loop, key: Any, start: Any, steps: int, every: int, record: Sequence[str]
+) -> Trajectory:
+    def instant(k: Int[Array, ""]) -> Instant:
+        return Instant(loop, k, k.astype(float) * loop.dt, key)
+
+    state, first, ok = instant(jnp.int32(0)).initial_state(), jnp.int32(0), jnp.array(True)
+    saved = range(0, steps + 1, every)
+    if start is not None:
+        require_like(start[0], state, "The final state of the earlier run", "this loop")
+        (state, first, ok), saved = start, range(every - 1, steps, every)
+        if not saved:
+            raise ValueError("A run that continues another must be long enough to save one row.")
+
+    def sample(carry: tuple[State, Bool[Array, ""]], index: Array) -> tuple[Any, PyTree]:
+        (state, ok), now = carry, instant(first + index)
+        state, row = now.around(state, record)
+        x = advance(loop.solver, lambda t, x: now.vector_field(x, row["u"], t), state.x, loop.dt)
+        ok &= jnp.isfinite(row["error"].sum() + row["u"].sum())
+        return (state._replace(x=x), ok), row
+
+    row = jax.eval_shape(lambda: instant(first).around(state, record)[1])
+    require_memory(
+        len(saved) * (1 + sum(leaf.size for leaf in jax.tree.leaves(row))) * state.x.itemsize,
+        f"Saving {len(saved):,} samples",
+        "Keep fewer with `save_every`, or shorten the run.",
+    )
+    (final, ok), rows = scan(sample, (state, ok), saved.stop, saved)
+    ok &= all_finite(final)
+    rows["error"] = jnp.where(ok, rows["error"], jnp.nan)
+    t = instant(first + jnp.arange(saved.start, saved.stop, every, dtype=jnp.int32)).t
+    units = tuple(loop.plant.units.items())
+    return Trajectory(t=t, **rows, ok=ok, final=final, samples=first + saved.stop, units=units)
+
+
+def all_finite(tree: PyTree) -> Bool[Array, ""]:
+    leaves = [leaf for leaf in jax.tree.leaves(tree) if eqx.is_inexact_array(leaf)]
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()

@@ -1,0 +1,94 @@
+"""The result of a run."""
+
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from .drawing import add_legend, draw_channels, panels, with_unit
+from .wiring import State
+
+if TYPE_CHECKING:
+    import xarray
+
+
+class Trajectory(eqx.Module):
+    """The signals of a run, each as `(time, channel)`. Row k of every signal belongs to `t[k]`.
+
+    Attributes:
+        t: The times.
+        x: The plant's state.
+        y: The output as measured, after the sensor's filters.
+        u: The input as applied, after the actuator's filters.
+        reference: What the tracked output should be.
+        error: The reference minus the true tracked output. All NaN if the run is not `ok`.
+        signals: The controller's own signals that `record` named.
+        ok: Whether the run stayed finite.
+        final: The state in which the next sample would start.
+        samples: How many samples have been taken, earlier runs included.
+    """
+
+    t: Float[Array, "*batch time"]
+    x: Float[Array, "*batch time states"]
+    y: Float[Array, "*batch time outputs"]
+    u: Float[Array, "*batch time inputs"]
+    reference: Float[Array, "*batch time tracked"]
+    error: Float[Array, "*batch time tracked"]
+    signals: dict[str, Array]
+    ok: Bool[Array, "*batch"]
+    final: State
+    samples: Int[Array, "*batch"]
+    units: tuple[tuple[str, str], ...] = eqx.field(static=True, default=())
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(f"{name}{list(np.shape(x))}" for name, x in self._signals().items())
+        return f"Trajectory({shapes}, ok={self.ok})"
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """The signals as labelled data. Axes from `vmap` come first, as `run_0`, `run_1`, …"""
+        import xarray
+
+        runs = [f"run_{axis}" for axis in range(self.ok.ndim)]
+        channels = {"x": "state", "y": "output", "u": "input"}
+        channels |= {"reference": "tracked", "error": "tracked"}
+        variables: dict[str, Any] = {"ok": (runs, np.asarray(self.ok))}
+        for name, signal in self._signals().items():
+            own = [f"{name}_{axis}" for axis in range(signal.ndim - self.t.ndim)]
+            dimensions = [*runs, "t", *([channels[name]] if name in channels else own)]
+            variables[name] = (dimensions, np.asarray(signal))
+        times = np.asarray(self.t).reshape(-1, self.t.shape[-1])[0]
+        return xarray.Dataset(variables, coords={"t": ("t", times, {"units": "s"})})
+
+    def plot(self, *signals: str, ax: Any = None, label: str | None = None) -> Any:
+        """Plot signals against time, one panel each, and return the panels.
+
+        The default is `"tracking"` (the output with its reference), `"error"` and `"u"`. Any other
+        signal can be named, recorded ones too. To compare runs, pass the panels on as `ax`.
+        """
+        if self.ok.ndim:
+            raise ValueError("This is a batch of runs. Plot one, or use `to_xarray()`.")
+        signals = signals or ("tracking", "error", "u")
+        known = self._signals() | {"tracking": self.y[:, : self.reference.shape[1]]}
+        if unknown := [name for name in signals if name not in known]:
+            raise ValueError(f"This run has no signal {unknown[0]!r}. It has {', '.join(known)}.")
+        units, axes = dict(self.units), panels(ax, len(signals))
+        titles = {"tracking": ("output", "y"), "error": ("error", "y"), "u": ("input", "u")}
+        titles |= {"reference": ("reference", "y")}
+        for panel, name in zip(axes, signals, strict=True):
+            is_first = not panel.lines
+            draw_channels(panel, self.t, known[name], label)
+            if name == "tracking" and is_first:
+                lines = panel.plot(self.t, self.reference, "k--", linewidth=0.8, zorder=3)
+                lines[0].set_label("reference")
+            title, quantity = titles.get(name, (name, name))
+            panel.set_ylabel(with_unit(title, units.get(quantity)), parse_math=False)
+        axes[-1].set_xlabel("time (s)")
+        if not self.ok:
+            axes[0].set_title("diverged", loc="left")
+        add_legend(axes[0])
+        return axes
+
+    def _signals(self) -> dict[str, Array]:
+        names = ("x", "y", "u", "reference", "error")
+        return self.signals | {name: getattr(self, name) for name in names}

@@ -1,0 +1,189 @@
+"""One pass around the loop: measure, filter, control, filter."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from .filter import Filter
+from .loop import Loop
+from .sample import Clock, Sample
+from .signal import value_at
+
+Respond = Callable[..., tuple[Array, PyTree]]
+
+
+class State(NamedTuple):
+    """Everything that a loop remembers from one sample to the next."""
+
+    x: Float[Array, " states"]
+    controller: PyTree
+    sensor: tuple[PyTree, ...]
+    actuator: tuple[PyTree, ...]
+    undisturbed: tuple[PyTree, ...]
+    """The actuator as the controller knows it, where that differs from the real one."""
+    applied: Float[Array, " inputs"]
+
+
+def stepped(part: Any, state: PyTree, *inputs: Any) -> tuple[Array, PyTree]:
+    return part.step(state, *inputs)
+
+
+class Instant(NamedTuple):
+    """A moment of a run, which hands each part its own random key."""
+
+    loop: Loop
+    k: Int[Array, ""]
+    t: Float[Array, ""]
+    key: PRNGKeyArray | None
+
+    def clock(self, owner: int) -> Clock:
+        key = self.key
+        if key is not None:
+            key = jax.random.fold_in(jax.random.fold_in(key, owner), self.k)
+        return Clock(self.k, self.t, self.loop.dt, key)
+
+    def sample(self, y: Array, applied: Array) -> Sample:
+        return Sample(**vars(self.clock(0)), y=y, applied=applied, _reference=self.loop.reference)
+
+    def filtered(
+        self, side: str, states: Sequence[PyTree], signal: Array, respond: Respond = stepped
+    ) -> tuple[Array, tuple[PyTree, ...]]:
+        results = []
+        for position, (stage, state) in enumerate(
+            zip(_chain(self.loop, side), states, strict=True)
+        ):
+            clock = self.clock(2 * position + (1 if side == "sensor" else 2))
+            signal, state = _response(respond, stage, state, signal, clock)
+            results.append(state)
+        return signal, tuple(results)
+
+    def output(self, x: Array) -> Array:
+        return _channels(self.loop.plant.output(self.t, x), self.loop.plant, "output")
+
+    def vector_field(self, x: Array, u: Array, later: Any = 0.0) -> Array:
+        plant = self.loop.plant
+        rate = _channels(plant.vector_field(self.t + later, x, u), plant, "vector field")
+        if rate.shape != x.shape:
+            raise ValueError(
+                f"The vector field of {type(plant).__name__} has shape {rate.shape}, but its "
+                f"state x0 has shape {x.shape}."
+            )
+        return rate
+
+    def around(
+        self, state: State, record: Sequence[str], respond: Respond = stepped
+    ) -> tuple[State, dict[str, Any]]:
+        """The state of everything but the plant after this sample, and the sample's row."""
+        controller, true = self.loop.controller, self.output(state.x)
+        y, sensor = self.filtered("sensor", state.sensor, true, respond)
+        sample = self.sample(y, state.applied)
+        command, memory = _response(respond, controller, state.controller, sample)
+        u, actuator = self.filtered("actuator", state.actuator, command, respond)
+        applied, undisturbed = u, ()
+        if _is_disturbed(self.loop):
+            applied, undisturbed = self.filtered("undisturbed", state.undisturbed, command, respond)
+        if u.shape != state.applied.shape:
+            raise ValueError(
+                f"{type(controller).__name__} gives an input of shape {u.shape}, but "
+                f"{type(self.loop.plant).__name__} takes shape {state.applied.shape}."
+            )
+        reference = sample.reference()
+        row = {"x": state.x, "y": y, "u": u, "reference": reference}
+        row |= {"error": reference - true[: len(reference)]}
+        row |= {"signals": _recorded(controller, state.controller, sample, record)}
+        return State(state.x, memory, sensor, actuator, undisturbed, applied), row
+
+    def initial_state(self) -> State:
+        loop, x = self.loop, _channels(self.loop.plant.x0, self.loop.plant, "x0")
+        true, tracked = self.output(x), len(value_at(loop.reference, self.t))
+        if tracked > len(true) or loop.plant.tracked not in (None, tracked):
+            raise ValueError(
+                f"The reference has shape ({tracked},), but {type(loop.plant).__name__} has "
+                f"{loop.plant.tracked or len(true)} output channel(s) to track."
+            )
+        sensor = self._at_rest("sensor", true)
+        y, _ = self.filtered("sensor", sensor, true)
+
+        def started(inputs: int) -> tuple[Sample, PyTree]:
+            sample = self.sample(y, jnp.zeros(inputs))
+            return sample, _strong(loop.controller.init(sample))
+
+        def first_command() -> Array:
+            sample, state = started(tracked)
+            return _response(stepped, loop.controller, state, sample)[0]
+
+        sample, controller = started(loop.plant.inputs or len(jax.eval_shape(first_command)))
+        actuator = self._at_rest("actuator", sample.applied)
+        undisturbed = self._at_rest("undisturbed", sample.applied) if _is_disturbed(loop) else ()
+        return State(x, controller, sensor, actuator, undisturbed, sample.applied)
+
+    def _at_rest(self, side: str, signal: Array) -> tuple[PyTree, ...]:
+        states = []
+        for stage in _chain(self.loop, side):
+            stage.require_channels(len(signal))
+            states.append(_strong(stage.init(signal)))
+            if not stage.is_disturbance:
+                signal, _ = _response(stepped, stage, states[-1], signal, self.clock(0))
+        return tuple(states)
+
+
+def _chain(loop: Loop, side: str) -> Sequence[Filter]:
+    if side == "undisturbed":
+        return [stage for stage in loop.actuator if not stage.is_disturbance]
+    return getattr(loop, side)
+
+
+def _is_disturbed(loop: Loop) -> bool:
+    return any(stage.is_disturbance for stage in loop.actuator)
+
+
+def _channels(value: Any, part: Any, what: str) -> Float[Array, " channels"]:
+    value = jnp.atleast_1d(jnp.asarray(value, float))
+    if value.ndim != 1:
+        raise ValueError(
+            f"The {what} of {type(part).__name__} must be 1-D, not shape {value.shape}."
+        )
+    return value
+
+
+def _strong(state: PyTree) -> PyTree:
+    """A state whose Python numbers are floats, as they are in a part's fields."""
+
+    def array(leaf: Any) -> Array:
+        is_real = type(leaf) is int or jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        return jnp.asarray(leaf, jnp.result_type(float)) if is_real else jnp.asarray(leaf)
+
+    return jax.tree.map(array, state)
+
+
+def _response(respond: Respond, part: Any, state: PyTree, *inputs: Any) -> tuple[Array, PyTree]:
+    name, result = type(part).__name__, respond(part, state, *inputs)
+    if not (isinstance(result, tuple) and len(result) == 2):
+        raise TypeError(f"{name}.step must return a pair: its output and its next state.")
+    signal, following = result[0], _strong(result[1])
+    require_like(following, state, f"The state that {name}.step returns", f"{name}.init")
+    return _channels(signal, part, "output"), following
+
+
+def require_like(state: PyTree, model: PyTree, what: str, source: str) -> None:
+    def describe(tree: PyTree) -> PyTree:
+        return jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape)}", tree)
+
+    if describe(state) != describe(model):
+        raise ValueError(
+            f"{what} has the shapes {describe(state)}, but {source} gives {describe(model)}."
+        )
+
+
+def _recorded(controller: Any, state: PyTree, sample: Sample, names: Sequence[str]) -> PyTree:
+    signals = controller.signals(state, sample) if names else {}
+    for name in names:
+        if name not in signals:
+            raise ValueError(
+                f"{type(controller).__name__} has no signal {name!r} to record. It has "
+                f"{', '.join(map(repr, signals)) or 'none'}."
+            )
+    return {name: jnp.atleast_1d(signals[name]) for name in names}

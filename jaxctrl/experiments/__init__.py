@@ -1,0 +1,1 @@
+"""Studies of a loop: sweeps and tuning."""

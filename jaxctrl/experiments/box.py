@@ -1,0 +1,84 @@
+"""The bounds of a tuning, as a unit box."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, PyTree
+
+from ..core.paths import is_parameter, lookup
+
+
+class Box(NamedTuple):
+    """One coordinate from 0 to 1 for each tuned number, logarithmic if its bounds are positive."""
+
+    shapes: dict[str, tuple[int, ...]]
+    low: Float[np.ndarray, " numbers"]
+    high: Float[np.ndarray, " numbers"]
+    start: Float[np.ndarray, " numbers"]
+
+    @classmethod
+    def around(cls, loop: PyTree, bounds: Mapping[str, Any]) -> "Box":
+        if not bounds:
+            raise ValueError("There is nothing to tune. Give {path: (low, high)} for each number.")
+        entries = {path: _entry(loop, path, pair) for path, pair in bounds.items()}
+        low, high, start = (
+            np.concatenate([entry[i].ravel() for entry in entries.values()]) for i in range(3)
+        )
+        return cls({path: entry[0].shape for path, entry in entries.items()}, low, high, start)
+
+    @property
+    def origin(self) -> Float[np.ndarray, " numbers"]:
+        """The coordinates of the start."""
+        span = self._scaled(self.high) - self._scaled(self.low)
+        return (self._scaled(self.start) - self._scaled(self.low)) / np.where(span > 0, span, 1)
+
+    def values(self, point: Float[ArrayLike, " numbers"]) -> dict[str, Array]:
+        """The numbers at a point of the box, by path. The origin gives the start exactly."""
+        move = (jnp.asarray(point) - self.origin) * (
+            self._scaled(self.high) - self._scaled(self.low)
+        )
+        is_log = self.low > 0
+        flat = jnp.where(
+            is_log, self.start * jnp.exp(jnp.where(is_log, move, 0)), self.start + move
+        )
+        # Rounding must not pass a bound, and the clip must not hide the gradient on it.
+        flat = _clipped(flat, self.low, self.high)
+        ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes.values()])
+        parts = zip(self.shapes.items(), jnp.split(flat, ends[:-1]), strict=True)
+        return {path: part.reshape(shape) for (path, shape), part in parts}
+
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
+        return np.log(values, out=values.copy(), where=self.low > 0)
+
+
+def _clipped(values: Array, low: np.ndarray, high: np.ndarray) -> Array:
+    fixed = lax.stop_gradient(values)
+    return jnp.clip(fixed, low, high) + (values - fixed)
+
+
+def _entry(loop: PyTree, path: str, pair: Any) -> list[np.ndarray]:
+    """The low bound, the high bound and the start of one path, in one shape."""
+    if not is_parameter(loop, path):
+        raise ValueError(
+            f"{path!r} is structure or a whole part, so it has no gradient and cannot be tuned. "
+            "Sweep it instead, or name a number inside it."
+        )
+    dtype, start = jnp.result_type(float), lookup(loop, path)
+    try:
+        low, high = (np.asarray(bound, float) for bound in pair)
+        low, high, start = np.broadcast_arrays(low, high, np.asarray(start, dtype))
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The bounds of {path!r} must be (low, high) and suit its shape {np.shape(start)}, "
+            f"not {pair!r}."
+        ) from error
+    if not (np.isfinite(high - low).all() and np.all(low <= high)):
+        raise ValueError(f"The bounds of {path!r} must be finite, low then high, not {pair!r}.")
+    # In float32, round the bounds inwards.
+    inner = [bound.astype(dtype) for bound in (low, high)]
+    low = np.where(inner[0] < low, np.nextafter(inner[0], inner[1]), inner[0])
+    high = np.where(inner[1] > high, np.nextafter(inner[1], inner[0]), inner[1])
+    return [low, high, np.clip(start, low, high)]

@@ -1,0 +1,79 @@
+"""What `jaxctrl demo` prints and draws."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas
+from matplotlib import pyplot
+from matplotlib.colors import LogNorm
+
+from ..core.simulate import simulate
+from ..experiments.sweep import sweep
+from ..experiments.tune import tune
+from ..plants import VanDerPol
+from . import oscillator
+
+
+def run(folder: Path) -> None:
+    for study in (_tracking, _sweep_and_tuning):
+        study(folder)
+    print(f"\nThe plots are in {folder}")
+
+
+def _heading(text: str) -> None:
+    print(f"\n{text}\n{'-' * len(text)}")
+
+
+def _save(ax: Any, path: Path, title: str) -> None:
+    figure = np.ravel(ax)[0].figure
+    figure.suptitle(title)
+    figure.savefig(path, dpi=130)
+    pyplot.close(figure)
+
+
+def _tracking(folder: Path) -> None:
+    _heading("Van der Pol oscillator following A sin(omega t): RMS error in m")
+    models = {
+        "exact": VanDerPol(),
+        "published": oscillator.published_cells(),
+        "blended": oscillator.blended_cells(),
+    }
+    laws = {"computed torque": oscillator.computed_torque, "sliding mode": oscillator.sliding_mode}
+    errors = {
+        (law, name): [
+            float(oscillator.rms_error(oscillator.loop(make(model), *case)))
+            for case in oscillator.CASES
+        ]
+        for law, make in laws.items()
+        for name, model in models.items()
+    }
+    cases = pandas.MultiIndex.from_tuples(oscillator.CASES, names=["A", "omega"])
+    print(pandas.DataFrame(errors, cases).to_string(float_format="{:.3e}".format, sparsify=True))
+
+    axes = None
+    for name in ("published", "blended"):
+        loop = oscillator.loop(oscillator.sliding_mode(models[name]), amplitude=1.75)
+        axes = simulate(loop, 4.0).plot(ax=axes, label=f"{name} cells")
+    _save(axes, folder / "tracking.png", "Sliding mode on a reference that leaves the grid")
+
+
+def _sweep_and_tuning(folder: Path) -> None:
+    _heading("Sliding mode on blended cells of a model that is 20 to 30% off")
+    model = oscillator.blended_cells(oscillator.mismatched_model())
+    loop = oscillator.loop(oscillator.sliding_mode(model))
+    gains = {"controller.Lambda": np.linspace(2, 16, 57), "controller.K": np.linspace(30, 250, 56)}
+    losses: Any = sweep(oscillator.loss, loop, gains)
+    best = losses.isel(losses.argmin(...))
+    point = ", ".join(f"{path} = {float(best[path]):.4g}" for path in gains)
+    print(f"Published gains: loss {oscillator.loss(loop):.4e}")
+    print(f"Best of a sweep of {losses.size:,} runs: loss {float(best):.4e} at {point}")
+    _, ax = pyplot.subplots(layout="constrained")
+    losses.plot(ax=ax, norm=LogNorm(vmax=30 * float(best)), extend="max")
+    ax.plot(best["controller.K"], best["controller.Lambda"], "w*", markersize=12)
+    _save(ax, folder / "sweep.png", "Loss over the gains; the star is the lowest")
+
+    tuned = tune(oscillator.loss, loop, oscillator.BOUNDS)
+    values = ", ".join(f"{path} = {value:.4g}" for path, value in tuned.values.items())
+    print(f"Tuned: loss {tuned.cost:.4e} at {values}")
+    _save(tuned.plot(), folder / "tuning.png", "Tuning Λ, K and w")

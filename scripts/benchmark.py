@@ -1,0 +1,122 @@
+"""Time jaxctrl through its public API, beside C, plain JAX and other libraries.
+
+    python scripts/benchmark.py [SECTION ...]
+
+Every contender's result is checked against the others'. All times are in float64.
+"""
+
+import argparse
+import subprocess
+import sys
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from baselines import native, peers, plain
+from timing import check, compare, timed
+
+import jaxctrl as jc
+from jaxctrl.studies import oscillator as van_der_pol
+
+SLIDING_GAINS = {"controller.Lambda": 6.0, "controller.K": 100.0, "controller.w": 0.1}
+
+
+def squared_error(result):
+    return jnp.mean(result.error**2) if isinstance(result, jc.Trajectory) else result
+
+
+def workload(name, loop, duration, gains, by_hand, in_c, cases, speedup, others=None, rtol=1e-6):
+    """One run, a gradient and a sweep of one loop. `others` are loops, or functions of gains."""
+    start, others = jnp.array(list(gains.values())), others or {}
+    loops = {"jaxctrl": loop} | {k: v for k, v in others.items() if isinstance(v, jc.Loop)}
+    functions = {"plain JAX": by_hand} | {k: v for k, v in others.items() if k not in loops}
+    eager = (
+        {"python-control": functions.pop("python-control")} if "python-control" in others else {}
+    )
+
+    def cost(loop):
+        return squared_error(jc.simulate(loop, duration))
+
+    def of_gains(values, loop):
+        return cost(jc.replace(loop, dict(zip(gains, values, strict=True))))
+
+    runs = {key: partial(jc.simulate, loop, duration) for key, loop in loops.items()}
+    runs |= {"C": in_c} if in_c else {}
+    runs |= {key: partial(jax.jit(f), start) for key, f in functions.items()}
+    runs |= {key: partial(f, np.asarray(start)) for key, f in eager.items()}
+    run = compare(f"{name}: one run", runs, rtol, squared_error)
+    if in_c:
+        check("time over C's", run["jaxctrl"] / run["C"], at_most=2)
+
+    slopes = {key: partial(jax.jit(jax.grad(of_gains)), start, loop) for key, loop in loops.items()}
+    slopes |= {key: partial(jax.jit(jax.grad(f)), start) for key, f in functions.items()}
+    slope = compare(f"{name}: gradient by {len(gains)} gains", slopes, 100 * rtol)
+    check("time over our own run", slope["jaxctrl"] / run["jaxctrl"], at_most=4)
+
+    path, values = next(iter(gains)), start[0] * np.linspace(0.8, 1.2, cases)
+    grid, axis = jnp.tile(start, (cases, 1)).at[:, 0].set(values), {path: values}
+    sweeps = {
+        key: partial(jc.sweep, cost, loop, axis, progress=False) for key, loop in loops.items()
+    }
+    sweeps |= {key: partial(jax.jit(jax.vmap(f)), grid) for key, f in functions.items()}
+    sweep = compare(f"{name}: sweep of {cases:,}", sweeps, rtol)
+    check("times faster than plain vmap", sweep["plain JAX"] / sweep["jaxctrl"], at_least=speedup)
+
+
+def own_oscillator(t, x, u, p):
+    """A plant as a user would type it."""
+    damping = p["b1"] * (p["a"] ** 2 - x[0] ** 2) - p["b2"]
+    system = jnp.array([[0, 1], [-p["k"] / p["m"], damping / p["m"]]])
+    return system @ x + jnp.array([[0], [1 / p["m"]]]) @ u
+
+
+def oscillator():
+    loop = van_der_pol.loop(van_der_pol.sliding_mode(jc.plants.VanDerPol()))
+    params = {"m": 1.5, "k": 150, "b1": 2, "b2": 0.1, "a": 0.8}
+    own = jc.replace(loop, {"plant": jc.plants.FromFunction(own_oscillator, params, loop.plant.x0)})
+    others = {
+        "jaxctrl, a user's plant": own,
+        "diffrax": peers.with_diffrax,
+        "python-control": peers.with_python_control,
+    }
+    in_c = native.loop("oscillator", list(SLIDING_GAINS.values()))
+    workload("oscillator", loop, 10.0, SLIDING_GAINS, plain.oscillator, in_c, 4096, 4, others)
+
+
+def cells():
+    loop = van_der_pol.loop(
+        van_der_pol.sliding_mode(van_der_pol.published_cells(outside="extrapolate"))
+    )
+    table = plain.cell_table()
+    by_hand = partial(plain.oscillator, model=plain.cell_force(table))
+    in_c = native.loop("oscillator", list(SLIDING_GAINS.values()), table)
+    workload("cells", loop, 10.0, SLIDING_GAINS, by_hand, in_c, 1024, 2.5)
+
+
+def overheads():
+    def importing(modules):
+        return lambda: (
+            subprocess.run([sys.executable, "-c", f"import {modules}"], check=True).returncode
+        )
+
+    libraries = "jax, equinox, diffrax, optax"
+    times = compare("import", {"jaxctrl": importing("jaxctrl"), libraries: importing(libraries)})
+    check("time over theirs", times["jaxctrl"] / times[libraries], at_most=1.5)
+    loop = van_der_pol.loop(van_der_pol.sliding_mode(jc.plants.VanDerPol()))
+    print("\nPython around a warm simulate")
+    check("ms", 1e3 * timed(lambda: jc.simulate(loop, loop.dt))[2], at_most=0.3)
+
+
+SECTIONS = {section.__name__: section for section in (oscillator, cells, overheads)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sections", nargs="*", help=f"any of: {', '.join(SECTIONS)}")
+    names = parser.parse_args().sections or SECTIONS
+    if unknown := set(names) - set(SECTIONS):
+        parser.error(f"there is no section {unknown.pop()!r}")
+    jax.config.update("jax_enable_x64", True)
+    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}")
+    for name in names:
+        SECTIONS[name]()

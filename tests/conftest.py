@@ -1,0 +1,39 @@
+import jax
+import matplotlib
+import pytest
+from hypothesis import HealthCheck, settings
+
+import jaxctrl as jc
+
+jax.config.update("jax_enable_x64", True)
+matplotlib.use("Agg")
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=15,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def float32():
+    with jax.enable_x64(False):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    from matplotlib import pyplot
+
+    pyplot.close("all")
+
+
+@pytest.fixture
+def loop():
+    """A well-damped loop whose model differs a little from its plant."""
+    plant = jc.plants.VanDerPol(x0=(0.1, 2.0))
+    controller = jc.SlidingMode(jc.plants.VanDerPol(k=140), Lambda=5, K=20, w=0.5)
+    return jc.Loop(plant, controller, jc.Sine(0.5, 4, 0.1), 1e-3, actuator=[jc.LowPass(200)])

@@ -1,0 +1,86 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose
+from parts import Proportional, integrator, squared_error
+from scipy.linalg import solve_discrete_are
+
+import jaxctrl as jc
+
+DT = 0.1
+
+
+def regulator(gain=2):
+    return jc.Loop(integrator(x0=1), Proportional(gain), 0, DT)
+
+
+def quadratic(loop):
+    run = jc.simulate(loop, 100.0)
+    return jnp.sum(run.error**2 + 0.5 * run.u**2)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"search": 0}, {"search": 0, "optimizer": optax.lbfgs(), "steps": 20}]
+)
+def test_it_finds_the_riccati_gain_although_most_trials_diverge(options):
+    p = solve_discrete_are([[1]], [[DT]], [[1]], [[0.5]]).item()
+    tuned = jc.tune(quadratic, regulator(), {"controller.gain": (0.1, 1e4)}, **options)
+    assert_allclose(tuned.loop.controller.gain, DT * p / (0.5 + DT**2 * p), rtol=1e-3)
+    assert_allclose([tuned.cost, quadratic(tuned.loop)], p, rtol=1e-6)
+    assert_allclose(tuned.history[[0, -1]], [quadratic(regulator()), tuned.cost])
+    assert np.all(np.diff(tuned.history) <= 0)
+
+
+@pytest.mark.parametrize("x64", [True, False])
+def test_it_keeps_to_its_bounds_even_from_outside_them(x64):
+    with jax.enable_x64(x64):
+        tuned = jc.tune(quadratic, regulator(), {"controller.gain": (-0.2, 0.3)}, steps=10)
+        assert 0.3 - 1e-6 < float(tuned.loop.controller.gain) <= 0.3
+
+
+def test_it_never_returns_something_worse_than_its_start():
+    def needle(loop):
+        return jnp.where(loop.controller.gain == 2.3, 0, 1 + quadratic(loop))
+
+    tuned = jc.tune(needle, regulator(2.3), {"controller.gain": (0.1, 10)}, steps=5)
+    assert (tuned.cost, tuned.loop.controller.gain) == (0, 2.3)
+
+
+def test_a_diverged_start_and_a_cost_that_flatters_divergence():
+    def share(loop):
+        return jnp.mean(abs(jc.simulate(loop, 100.0).error) > 0.01)
+
+    tuned = jc.tune(share, regulator(900), {"controller.gain": (1, 1000)}, steps=3)
+    assert jc.simulate(tuned.loop, 100.0).ok
+    assert 0 < tuned.cost < 0.003
+
+
+def test_arrays_entries_and_the_plot(loop):
+    def distance(loop):
+        return jnp.sum((loop.plant.x0 - jnp.array([0.5, -1])) ** 2) + (loop.plant.m - 2) ** 2 + 1
+
+    tuned = jc.tune(distance, loop, {"plant.x0": (-3, [3, 4]), "plant.m": (1, 5)})
+    assert_allclose([*tuned.loop.plant.x0, tuned.loop.plant.m], [0.5, -1, 2], atol=1e-3)
+    assert "plant.m=2" in repr(tuned)
+    assert [len(panel.lines) for panel in tuned.plot()] == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("fn", "bounds", "message"),
+    [
+        (squared_error, {"sensor.0.steps": (0, 5)}, "'sensor.0.steps' is structure"),
+        (squared_error, {"dt": (0.1, 1)}, "'dt' is structure"),
+        (squared_error, {"controller.k": (1, 2)}, "Did you mean 'controller.K'"),
+        (squared_error, {"controller.K": (2, 1)}, "low then high"),
+        (squared_error, {"controller.K": (1, np.inf)}, "must be finite"),
+        (squared_error, {"controller.K": [1, 2, 3]}, r"must be \(low, high\)"),
+        (squared_error, {}, "nothing to tune"),
+        (lambda loop: loop.plant.x0, {"controller.K": (1, 2)}, "must return one number"),
+        (lambda loop: loop.plant.m * jnp.nan, {"plant.m": (1, 2)}, "Every trial diverged"),
+    ],
+)
+def test_bad_tunings_name_the_cause(loop, fn, bounds, message):
+    with pytest.raises(ValueError, match=message):
+        jc.tune(fn, jc.replace(loop, {"sensor": [jc.Delay(1)]}), bounds)

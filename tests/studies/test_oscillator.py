@@ -1,0 +1,57 @@
+"""The published benchmark, against figures from an independent NumPy and C implementation."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxctrl as jc
+from jaxctrl.studies import oscillator as study
+
+# Computed torque with the exact model and with frozen cells, then sliding mode with each.
+PUBLISHED = np.array(
+    [
+        [1.272578550e-02, 1.228421303e-02, 3.963568551e-03, 3.933090903e-03],
+        [8.501070885e-02, 8.470968921e-02, 2.869490361e-03, 2.855271695e-03],
+        [1.417325637e-01, 1.515179462e-01, 1.276751740e-03, 1.251345624e-03],
+        [1.840374704e-02, 2.096698363e-02, 1.070534977e-04, 1.796905785e-04],
+        [7.842449615e-03, 9.172672825e-03, 2.547922573e-03, 2.510950664e-03],
+        [5.473752316e-03, 6.862809128e-03, 1.246893386e-03, 1.178264818e-03],
+        [1.558027774e-02, 1.434586783e-02, 4.267020180e-03, 3.766240998e-01],
+        [2.132837831e-02, 1.906378442e-02, 4.738929777e-03, 3.089896188e-01],
+    ]
+)
+CONTROLLERS = (study.computed_torque, study.sliding_mode)
+
+
+def errors(model, **options):
+    loops = [
+        [study.loop(make(model), *case, **options) for make in CONTROLLERS] for case in study.CASES
+    ]
+    return np.array([[study.rms_error(loop) for loop in row] for row in loops])
+
+
+@pytest.mark.parametrize(("x64", "exact", "frozen"), [(True, 1e-6, 1e-6), (False, 1e-3, 0.25)])
+def test_published_table(x64, exact, frozen):
+    with jax.enable_x64(x64):
+        assert_allclose(errors(jc.plants.VanDerPol()), PUBLISHED[:, ::2], rtol=exact)
+        assert_allclose(errors(study.published_cells()), PUBLISHED[:, 1::2], rtol=frozen)
+
+
+@pytest.mark.parametrize("x64", [True, False])
+def test_default_cells_track_like_the_exact_model_even_beyond_the_grid(x64):
+    with jax.enable_x64(x64):
+        assert_allclose(errors(study.blended_cells()), PUBLISHED[:, ::2], rtol=0.05)
+
+
+@pytest.mark.parametrize(("make", "best"), list(zip(CONTROLLERS, (4.84e-4, 1.47e-6), strict=True)))
+def test_tuning_under_mismatch_reaches_the_best_known_loss(make, best):
+    loop = study.loop(make(study.mismatched_model()))
+    bounds = {path: pair for path, pair in study.BOUNDS.items() if path in jc.parameters(loop)}
+    assert study.loss(jc.tune(study.loss, loop, bounds).loop) < 1.02 * best
+
+
+def test_tuning_on_unblended_cells_where_the_gradient_misleads():
+    loop = study.loop(study.computed_torque(study.published_cells()), 1.5, 4)
+    tuned = jc.tune(study.loss, loop, {"controller.Lambda": (1, 60)})
+    assert study.loss(tuned.loop) < study.loss(loop) / 500
