@@ -2,7 +2,11 @@
 
 from . import plants
 from .cells.cell_model import CellModel
+from .cells.correction import Correction
+from .cells.learning import Merging
 from .cells.rotation_cells import RotationCells
+from .controllers.fixed_point import FixedPoint
+from .controllers.inverse_model import InverseModel
 from .controllers.model_based import ComputedTorque, SlidingMode
 from .core.controller import ContinuousController, Controller
 from .core.filter import ContinuousFilter, Filter
@@ -27,12 +31,16 @@ __all__ = [
     "ContinuousFilter",
     "ControlAffine",
     "Controller",
+    "Correction",
     "Delay",
     "Disturbance",
     "Filter",
+    "FixedPoint",
+    "InverseModel",
     "Loop",
     "LowPass",
     "Mechanical",
+    "Merging",
     "Noise",
     "Plant",
     "Quantiser",

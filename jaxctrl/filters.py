@@ -48,6 +48,10 @@ class Delay(Filter):
     def validate(self) -> None:
         object.__setattr__(self, "steps", whole_number(self.steps, "Delay.steps", least=0))
 
+    @property
+    def delay(self) -> int:
+        return self.steps
+
     def init(self, resting: Channels) -> Float[Array, "steps channels"]:
         return jnp.tile(resting, (self.steps, 1))
 

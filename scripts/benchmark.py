@@ -94,6 +94,49 @@ def cells():
     workload("cells", loop, 10.0, SLIDING_GAINS, by_hand, in_c, 1024, 2.5)
 
 
+def learning():
+    for rate in (van_der_pol.FILTER_RATE, None):
+        models = {
+            "learning": van_der_pol.blended_cells(learn=True),
+            "frozen": van_der_pol.blended_cells(),
+        }
+        _learning_run(f"default rule, lag compensation {'on' if rate else 'off'}", models, rate)
+    published = {
+        "learning": van_der_pol.published_cells(learn=jc.Merging()),
+        "frozen": van_der_pol.published_cells(),
+    }
+    _learning_run("published rule", published, None)
+
+    x = np.random.default_rng(0).uniform(van_der_pol.LOW, van_der_pol.HIGH, (10**6, 3))
+    cells = jc.RotationCells.empty(van_der_pol.LOW, van_der_pol.HIGH, van_der_pol.SHAPE)
+    teach = {f"alpha = {a}": partial(cells.teach, x, plain.exact_force(x.T), a) for a in (1.0, 0.9)}
+    check("seconds", max(compare("teaching a million samples", teach, None).values()), at_most=1)
+
+
+def _learning_run(name, models, rate):
+    laws = {
+        key: van_der_pol.sliding_mode(model, actuator_rate=rate) for key, model in models.items()
+    }
+    loops = {key: van_der_pol.loop(law, solver=jc.RK4()) for key, law in laws.items()}
+    times = compare(
+        f"{name}: one run", {k: partial(jc.simulate, x, 10.0) for k, x in loops.items()}, None
+    )
+    check("time over the frozen run", times["learning"] / times["frozen"], at_most=3)
+    check(
+        "GB for the gradient",
+        gradient_bytes(loops["learning"], 10.0, SLIDING_GAINS) / 1e9,
+        at_most=1,
+    )
+
+
+def gradient_bytes(loop, duration, gains):
+    """The working memory that XLA allocates for the gradient."""
+    gradient = jax.grad(
+        lambda gains, loop: squared_error(jc.simulate(jc.replace(loop, gains), duration))
+    )
+    return jax.jit(gradient).lower(gains, loop).compile().memory_analysis().temp_size_in_bytes
+
+
 def overheads():
     def importing(modules):
         return lambda: (
@@ -108,7 +151,7 @@ def overheads():
     check("ms", 1e3 * timed(lambda: jc.simulate(loop, loop.dt))[2], at_most=0.3)
 
 
-SECTIONS = {section.__name__: section for section in (oscillator, cells, overheads)}
+SECTIONS = {section.__name__: section for section in (oscillator, cells, learning, overheads)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

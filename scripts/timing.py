@@ -25,9 +25,9 @@ def compare(job, contenders, rtol=1e-6, value=lambda result: result):
     times, expected = {}, None
     for name, function in contenders.items():
         result, first, times[name] = timed(function)
-        result = np.asarray(value(result))
-        expected = result if expected is None else expected
         if rtol is not None:
+            result = np.asarray(value(result))
+            expected = result if expected is None else expected
             np.testing.assert_allclose(result, expected, rtol=rtol, err_msg=f"{job}: {name}")
         ratio = times[name] / next(iter(times.values()))
         print(

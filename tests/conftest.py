@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import jax
 import matplotlib
 import pytest
@@ -37,3 +40,12 @@ def loop():
     plant = jc.plants.VanDerPol(x0=(0.1, 2.0))
     controller = jc.SlidingMode(jc.plants.VanDerPol(k=140), Lambda=5, K=20, w=0.5)
     return jc.Loop(plant, controller, jc.Sine(0.5, 4, 0.1), 1e-3, actuator=[jc.LowPass(200)])
+
+
+@pytest.fixture
+def data():
+    """The folder of measured data, which is not ours to redistribute."""
+    folder = Path(os.environ.get("JAXCTRL_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the measured data are absent; set JAXCTRL_DATA")
+    return folder

@@ -14,6 +14,7 @@ from ..core.part import Part, Vector, concrete, whole_number
 
 Point = Float[Array, " inputs"]
 Index = Int[Array, " inputs"]
+Table = Float[Array, "*shape width"]
 
 
 class Grid(Part):
@@ -72,10 +73,33 @@ class Grid(Part):
         weights = reduce(lambda a, b: jnp.outer(a, b).ravel(), pairs, jnp.ones(1))
         return first.astype(jnp.int32), weights
 
-    def read(
-        self, table: Float[Array, "*shape width"], first: Index, count: int
-    ) -> Float[Array, "boxes width"]:
+    def read(self, table: Table, first: Index, count: int) -> Float[Array, "boxes width"]:
         """The rows of a table for a block of `count` boxes along each axis."""
         sizes = (*(min(count, n) for n in self.shape), table.shape[-1])
         block = lax.dynamic_slice(table, (*first, np.int32(0)), sizes, allow_negative_indices=False)
         return block.reshape(-1, table.shape[-1])
+
+    def written(self, table: Table, box: Index, row: Float[Array, " width"]) -> Table:
+        """The table with a new row for one box. In a loop this happens in place."""
+        row, corner = row.reshape((1,) * len(box) + (-1,)), (*box, np.int32(0))
+        return lax.dynamic_update_slice(table, row, corner, allow_negative_indices=False)
+
+    def spread(self, table: Table, is_known: Bool[Array, "*shape"]) -> Table:
+        """The table in which each unknown box has the row of the nearest known one."""
+        source = jnp.arange(self.size).reshape(self.shape)
+        nearest = jnp.where(is_known, 0, jnp.inf), source
+        for axis in range(len(self.shape)):
+            nearest = _nearest_along(axis, *nearest)
+        return table.reshape(self.size, -1)[nearest[1]]
+
+
+def _nearest_along(axis: int, squared: Array, source: Array) -> tuple[Array, Array]:
+    """One pass of the exact distance transform, whose squared distances add up over the axes."""
+    places = lax.broadcasted_iota(squared.dtype, squared.shape, axis)
+
+    def consider(place: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        distance, origin = (lax.dynamic_index_in_dim(x, place, axis) for x in (squared, source))
+        distance = distance + (places - place) ** 2
+        return jnp.minimum(distance, best[0]), jnp.where(distance < best[0], origin, best[1])
+
+    return lax.fori_loop(0, squared.shape[axis], consider, (squared, source))

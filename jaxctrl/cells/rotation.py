@@ -7,7 +7,7 @@ rotation from B to A is then O = I + sin φ G + (1 − cos φ) G², with G = e_A
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 Radius = Float[ArrayLike, ""]
 
@@ -53,6 +53,24 @@ class Rotation(NamedTuple):
     @property
     def angle(self) -> Float[Array, "*cells 1"]:
         return jnp.arctan2(self.sine, 1 - self.versine)
+
+    @property
+    def is_empty(self) -> Bool[Array, "*cells 1"]:
+        """All zeros stands for no rotation at all: a real e_A never ends in zero."""
+        return self.e_a[..., -1:] == 0
+
+    def merged(self, new: "Rotation", alpha: Float[ArrayLike, ""]) -> "Rotation":
+        """The published average: φ ← αφ + (1 − α)φ_new, and u ← αu + βu_new for unit vectors."""
+
+        def unit(old: Array, new: Array) -> Array:
+            overlap = alpha * (old @ new)
+            has_root = (square := overlap**2 + 1 - alpha**2) > 0
+            return alpha * old + (jnp.sqrt(jnp.where(has_root, square, 1)) - overlap) * new
+
+        angle = alpha * self.angle + (1 - alpha) * new.angle
+        merged = Rotation.by(unit(self.e_a, new.e_a), unit(self.e_b, new.e_b), angle)
+        # At α = 1 the formula for β would flip a vector that points away from the new one.
+        return Rotation(*(jnp.where(alpha == 1, *pair) for pair in zip(self, merged, strict=True)))
 
     def __call__(self, x: Float[Array, " n"], radius: Radius) -> Float[Array, "*cells size"]:
         """O applied to the lifted `x`. The leading components are the answer."""

@@ -39,6 +39,11 @@ class ContinuousController(Controller):
         """The rate of change of the state."""
         return None
 
+    @property
+    def sampled_part(self) -> str | None:
+        """The name of anything inside it that only exists in samples."""
+        return None
+
     def step(self, state: PyTree, sample: Sample) -> tuple[Float[Array, " inputs"], PyTree]:
         return self.output(state, sample), euler(state, self.derivative(state, sample), sample.dt)
 

@@ -23,10 +23,13 @@ def panels(ax: Any, count: int) -> np.ndarray:
     return axes
 
 
+def plottable(signal: ArrayLike) -> np.ndarray:
+    """Matplotlib overflows when it scales an axis to the last finite values of a diverged run."""
+    return np.where(np.abs(signal) < 1e30, signal, np.nan)
+
+
 def draw_channels(panel: Any, t: ArrayLike, signal: ArrayLike, label: str | None) -> None:
-    signal = np.reshape(signal, (np.size(t), -1))
-    # Matplotlib overflows when it scales an axis to the last finite values of a diverged run.
-    lines = panel.plot(t, np.where(abs(signal) < 1e30, signal, np.nan), linewidth=1.1)
+    lines = panel.plot(t, plottable(signal).reshape(np.size(t), -1), linewidth=1.1)
     if len(lines) == 1:
         lines[0].set_label(label)
     elif len(lines) <= _MOST_LEGEND_ENTRIES:

@@ -18,6 +18,11 @@ class Filter(Part):
     is_disturbance: ClassVar[bool] = False
     """Whether the controller is left unaware of what this filter does to the input."""
 
+    @property
+    def delay(self) -> int:
+        """The whole samples by which it delays, for controllers that match cause with effect."""
+        return 0
+
     def init(self, resting: Channels) -> PyTree:
         """The state after a long time at `resting`: the first output for a sensor, else zero."""
         return None

@@ -61,10 +61,12 @@ class Part(eqx.Module):
     def require_channels(self, count: int) -> None:
         """Refuse `PerChannel` fields that have neither one value nor `count`."""
         for field in dataclasses.fields(self):
-            if field.type == PerChannel and getattr(self, field.name).size not in (1, count):
+            value = getattr(self, field.name)
+            is_per_channel = field.type in (PerChannel, PerChannel | None) and value is not None
+            if is_per_channel and value.size not in (1, count):
                 raise ValueError(
                     f"{type(self).__name__}.{field.name} has shape "
-                    f"{getattr(self, field.name).shape}, but it acts on {count} channel(s). "
+                    f"{value.shape}, but it acts on {count} channel(s). "
                     "Give one number, or one for each channel."
                 )
 
@@ -130,9 +132,10 @@ def _checked(value: Any, annotation: Any, label: str) -> Any:
     if getattr(annotation, "dtype", Float) in (Int, UInt, Integer):
         return jnp.asarray(value)
     value = _converted(value)
-    if annotation not in list(_SHAPES):
+    kinds = [kind for kind in _SHAPES if annotation in (kind, kind | None)]
+    if not kinds or (value is None and annotation != kinds[0]):
         return value
-    description, ranks = _SHAPES[annotation]
+    description, ranks = _SHAPES[kinds[0]]
     if not isinstance(value, jax.Array):
         raise TypeError(f"{label} must be {description}, not {value!r}.")
     if value.ndim == 0 and 0 not in ranks:
@@ -143,7 +146,9 @@ def _checked(value: Any, annotation: Any, label: str) -> Any:
 
 
 def _converted(value: Any) -> Any:
-    if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
+    if hasattr(value, "_make"):  # A named tuple.
+        return value._make(map(_converted, value))
+    if isinstance(value, list | tuple):
         is_array = is_numeric(value) and len({np.shape(item) for item in value}) == 1
         return floats(value) if is_array else tuple(map(_converted, value))
     if isinstance(value, dict):

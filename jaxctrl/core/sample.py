@@ -33,11 +33,14 @@ class Sample(Clock):
     """What a controller knows: the clock, the measurement `y`, and its last input.
 
     `applied` is the input of the last sample after the actuator's filters, without any
-    disturbance or noise. It is zero at the first sample.
+    disturbance or noise. It is zero at the first sample. `sensor_delay` and `actuator_delay` are
+    the samples that the loop's `Delay` filters add up to.
     """
 
     y: Float[Array, " outputs"]
     applied: Float[Array, " inputs"]
+    sensor_delay: int
+    actuator_delay: int
     _reference: SignalLike
 
     def reference(self, derivative: int = 0, *, ahead: float = 0.0) -> Float[Array, " tracked"]:

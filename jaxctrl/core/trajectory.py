@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .drawing import add_legend, draw_channels, panels, with_unit
+from .drawing import add_legend, draw_channels, panels, plottable, with_unit
 from .wiring import State
 
 if TYPE_CHECKING:
@@ -66,10 +66,8 @@ class Trajectory(eqx.Module):
         The default is `"tracking"` (the output with its reference), `"error"` and `"u"`. Any other
         signal can be named, recorded ones too. To compare runs, pass the panels on as `ax`.
         """
-        if self.ok.ndim:
-            raise ValueError("This is a batch of runs. Plot one, or use `to_xarray()`.")
         signals = signals or ("tracking", "error", "u")
-        known = self._signals() | {"tracking": self.y[:, : self.reference.shape[1]]}
+        known = self._single()._signals() | {"tracking": self.y[:, : self.reference.shape[1]]}
         if unknown := [name for name in signals if name not in known]:
             raise ValueError(f"This run has no signal {unknown[0]!r}. It has {', '.join(known)}.")
         units, axes = dict(self.units), panels(ax, len(signals))
@@ -88,6 +86,36 @@ class Trajectory(eqx.Module):
             axes[0].set_title("diverged", loc="left")
         add_legend(axes[0])
         return axes
+
+    def plot_phase(
+        self, states: tuple[int, int] | None = None, ax: Any = None, label: str | None = None
+    ) -> Any:
+        """Plot one state against another, and return the axes.
+
+        The default is the first tracked output against its derivative, with the reference.
+        """
+        (panel,), tracked = panels(ax, 1), self.reference.shape[-1]
+        x = np.asarray(self._single().x)
+        first, second = states or (0, tracked)
+        if not max(first, second) < x.shape[1]:
+            raise ValueError(f"The plant has {x.shape[1]} state(s), so there is no state {second}.")
+        is_first, unit = not panel.lines, dict(self.units).get("y")
+        draw_channels(panel, plottable(x[:, first]), x[:, second], label)
+        names = [f"state {first}", f"state {second}"]
+        if states is None:
+            names = [with_unit("position", unit), with_unit("velocity", unit and f"{unit}/s")]
+            if is_first and len(self.t) > 2:
+                wanted = np.asarray(self.reference[:, 0])
+                rate = np.gradient(wanted, np.asarray(self.t), edge_order=2)
+                panel.plot(wanted, rate, "k--", linewidth=0.8, zorder=3, label="reference")
+        panel.set(xlabel=names[0], ylabel=names[1])
+        add_legend(panel)
+        return panel
+
+    def _single(self) -> "Trajectory":
+        if self.ok.ndim:
+            raise ValueError("This is a batch of runs. Plot one, or use `to_xarray()`.")
+        return self
 
     def _signals(self) -> dict[str, Array]:
         names = ("x", "y", "u", "reference", "error")

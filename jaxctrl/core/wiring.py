@@ -46,7 +46,9 @@ class Instant(NamedTuple):
         return Clock(self.k, self.t, self.loop.dt, key)
 
     def sample(self, y: Array, applied: Array) -> Sample:
-        return Sample(**vars(self.clock(0)), y=y, applied=applied, _reference=self.loop.reference)
+        clock, loop = self.clock(0), self.loop
+        delays = [sum(stage.delay for stage in chain) for chain in (loop.sensor, loop.actuator)]
+        return Sample(*vars(clock).values(), y, applied, delays[0], delays[1], loop.reference)
 
     def filtered(
         self, side: str, states: Sequence[PyTree], signal: Array, respond: Respond = stepped

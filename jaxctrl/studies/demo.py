@@ -16,7 +16,7 @@ from . import oscillator
 
 
 def run(folder: Path) -> None:
-    for study in (_tracking, _sweep_and_tuning):
+    for study in (_tracking, _sweep_and_tuning, _learning):
         study(folder)
     print(f"\nThe plots are in {folder}")
 
@@ -77,3 +77,24 @@ def _sweep_and_tuning(folder: Path) -> None:
     values = ", ".join(f"{path} = {value:.4g}" for path, value in tuned.values.items())
     print(f"Tuned: loss {tuned.cost:.4e} at {values}")
     _save(tuned.plot(), folder / "tuning.png", "Tuning Λ, K and w")
+
+
+def _learning(folder: Path) -> None:
+    _heading("Computed torque with lag compensation after a drift: RMS error in m, 50 to 60 s")
+    models = {
+        "frozen": oscillator.blended_cells(),
+        "learning": oscillator.blended_cells(learn=True),
+    }
+    errors, axes = {}, None
+    for name, model in models.items():
+        loop = oscillator.compensated(oscillator.computed_torque, model, 1.5, 4)
+        runs = {
+            drift: simulate(oscillator.drifted(loop, drift), 60.0) for drift in oscillator.DRIFTS
+        }
+        errors[name] = {
+            drift: np.sqrt(np.mean(run.error[50000:] ** 2)) for drift, run in runs.items()
+        }
+        axes = runs["friction"].plot("error", ax=axes, label=name)
+    print(pandas.DataFrame(errors, dtype=float).to_string(float_format="{:.2e}".format))
+    np.ravel(axes)[0].set_xlim(0, 20)
+    _save(axes, folder / "learning.png", "A new friction force of 10 tanh(2q̇) N")

@@ -1,6 +1,7 @@
 """The rotation-cell benchmark: a van der Pol oscillator that follows A sin ωt."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import diffrax
@@ -8,11 +9,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..cells.cell_model import CellModel
+from ..controllers.fixed_point import FixedPoint
 from ..controllers.model_based import ComputedTorque, SlidingMode
 from ..core.controller import Controller
 from ..core.loop import Loop
+from ..core.part import Scalar
+from ..core.paths import replace
 from ..core.simulate import simulate
-from ..filters import LowPass
+from ..core.solvers import RK4
+from ..experiments.sweep import sweep
+from ..filters import Delay, LowPass, Noise
 from ..plants import VanDerPol
 from ..references import Sine
 
@@ -22,6 +28,13 @@ LOW, HIGH, SHAPE = (-2, -20, -200), (2, 20, 200), (32, 32, 32)
 # The source moves its filter 2.5% of the way in each sample.
 FILTER_RATE = -math.log(1 - 0.025) / DT
 CASES = ((1.5, 10), (1.5, 8), (1.5, 4), (1.5, 1), (1.0, 10), (0.5, 10), (1.6, 10), (1.75, 10))
+NOISE = (0.001, 0.01)
+DRIFTS = {
+    "none": {},
+    "k × 0.75": {"k": 112.5},
+    "b1 × 3": {"b1": 6.0},
+    "friction": {"friction": 10.0},
+}
 BOUNDS = {"controller.Lambda": (1, 30), "controller.K": (10, 1e3), "controller.w": (0.01, 1)}
 
 
@@ -70,3 +83,42 @@ def loss(loop: Loop) -> Float[Array, ""]:
     return jnp.mean(run.error[SETTLED] ** 2) + 1e-5 * jnp.mean(
         jnp.diff(run.u[SETTLED], axis=0) ** 2
     )
+
+
+def compensated(law: Callable[..., Controller], model: Any, *case: float, **options: Any) -> Loop:
+    """The loop on an accurately integrated plant, with the filter's lag compensated."""
+    return loop(law(model, actuator_rate=FILTER_RATE), *case, solver=RK4(), **options)
+
+
+def drifted(loop: Loop, drift: str) -> Loop:
+    """The loop after one of the `DRIFTS` of its plant."""
+    return replace(loop, {"plant": _WithFriction(x0=loop.plant.x0, **DRIFTS[drift])})
+
+
+def late_error(loop: Loop, key: Array | None = None) -> Float[Array, ""]:
+    """The RMS error over the last 10 of 60 s, in m."""
+    return jnp.sqrt(jnp.mean(simulate(loop, 60.0, key=key).error[50000:] ** 2))
+
+
+def noise_and_delay(progress: bool = True) -> Any:
+    """The RMS error of the three controllers on the published cells, as one sweep."""
+    model = published_cells()
+    controllers = {
+        "computed torque": computed_torque(model),
+        "sliding mode": sliding_mode(model),
+        "fixed point": FixedPoint(model, Lambda=6),
+    }
+    axes = {
+        "controller": controllers,
+        "sensor.0.std": {"clean": (0, 0), "noisy": NOISE},
+        "sensor.1.steps": [0, 1, 3, 5],
+    }
+    base = loop(computed_torque(model), 1.5, 4, sensor=[Noise(NOISE), Delay(0)])
+    return sweep(rms_error, base, axes, seeds=4, progress=progress).mean("seed")
+
+
+class _WithFriction(VanDerPol):
+    friction: Scalar = 0.0
+
+    def bias_force(self, q: Float[Array, "1"], dq: Float[Array, "1"]) -> Float[Array, "1"]:
+        return super().bias_force(q, dq) + self.friction * jnp.tanh(2 * dq)

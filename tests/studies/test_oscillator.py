@@ -51,6 +51,40 @@ def test_tuning_under_mismatch_reaches_the_best_known_loss(make, best):
     assert study.loss(jc.tune(study.loss, loop, bounds).loop) < 1.02 * best
 
 
+def test_published_online_columns():
+    online = [
+        [1.783482803e-02, 3.943812648e-03],
+        [9.275245253e-02, 2.897774138e-03],
+        [1.556925323e-01, 1.305870768e-03],
+        [5.284182757e-02, 2.685426741e-04],
+        [1.673417019e-02, 2.518322175e-03],
+        [2.055074693e-02, 1.200647429e-03],
+        [1.749268573e-02, 3.524804864e-01],
+        [1.923348412e-02, 3.068876225e-01],
+    ]
+    assert_allclose(errors(study.published_cells(learn=jc.Merging(0.9))), online, rtol=1e-6)
+
+
+def test_blending_and_lag_compensation_gain_200_times():
+    model = study.blended_cells()
+    better = np.array(
+        [
+            [study.rms_error(study.compensated(law, model, *case)) for law in CONTROLLERS]
+            for case in study.CASES
+        ]
+    )
+    gains = errors(study.published_cells(), solver=jc.RK4()) / better
+    assert np.all(np.exp(np.log(gains[:6]).mean(0)) > 200)
+    assert np.all(better < [3e-4, 4.3e-6])
+
+
+def test_three_controllers_under_noise_and_delay():
+    table = 1e3 * study.noise_and_delay()
+    delayed = [[152, 149, 149, 143], [1.25, 2.6, 9.7, 20], [3.18, 7.8, 19, 31]]
+    assert_allclose(table.sel({"sensor.0.std": "clean"}), delayed, rtol=0.025)
+    assert_allclose(table[:, 1, 0], [150, 1.32, 3.26], rtol=0.1)
+
+
 def test_tuning_on_unblended_cells_where_the_gradient_misleads():
     loop = study.loop(study.computed_torque(study.published_cells()), 1.5, 4)
     tuned = jc.tune(study.loss, loop, {"controller.Lambda": (1, 60)})

@@ -31,7 +31,7 @@ from .simplify import simplified
 LANES = 128
 # From this size XLA may hand an operation to a library, which a kernel cannot call.
 _LARGEST_IN_KERNEL = 4096
-# Below this size it never splits one over threads, which the end of a branch cannot do.
+# Below this size it never splits one over threads, which a branch with one result cannot take.
 _LARGEST_IN_BRANCH = 512
 # A loop that cannot be one kernel shares its overheads among as many cases as fit in the cache.
 _CACHE_BYTES = 1 << 20
@@ -83,7 +83,7 @@ def _fits_in_kernel(jaxpr: Any, in_branch: bool = False) -> bool:
         if in_branch and any(aval.size >= _LARGEST_IN_BRANCH for aval in avals):
             return False
         if name in _CALLS:
-            is_branch = in_branch or name in ("cond", "while")
+            is_branch = in_branch or (name in ("cond", "while") and len(equation.outvars) == 1)
             fits = all(_fits_in_kernel(j, is_branch) for j in jaxprs_in_params(equation.params))
         elif name in _LOOKUPS:
             window = avals[1] if name == "dynamic_update_slice" else avals[-1]

@@ -6,8 +6,8 @@ as it is.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
-from math import prod
+from functools import partial, reduce
+from math import ceil, prod
 from operator import and_
 from typing import Any
 
@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import core as jax_core
 from jax import lax
+from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array
 
 from .program import Operation, Program, shapes, trace
@@ -22,6 +23,7 @@ from .scalars import is_small
 
 _LARGEST_MATRIX = 8
 _LARGEST_PRODUCT = 4096
+_LONGEST_SUM = 32
 _MOST_WINDOWS = 16
 
 Results = Sequence[Array] | None
@@ -33,7 +35,15 @@ def simplified(program: Program) -> tuple[Program, list[Array]]:
     return traced.program, traced.captured
 
 
+def _simply(function: Callable[..., Any], *inputs: Any) -> Sequence[Any]:
+    traced = trace(function, *inputs)
+    return traced.program(*traced.captured, *inputs, apply=_apply)
+
+
 def _apply(operation: Operation, *inputs: Any) -> Sequence[Any]:
+    if operation.name == "cond" and not operation.params.get("branches_platforms"):
+        branches = [partial(_simply, jaxpr_as_fun(b)) for b in operation.params["branches"]]
+        return lax.switch(inputs[0], branches, *inputs[1:])
     rule = _RULES.get(operation.name)
     if rule is not None:
         rewritten = trace(lambda *arrays: rule(*arrays, **operation.params), *inputs)
@@ -144,6 +154,21 @@ def _dot(
     return [lax.reduce_sum(product, range(summed)) if summed else product]
 
 
+def _sum(array: Array, *, axes: Sequence[int], **_: Any) -> Results:
+    """Shorten a long sum by adding blocks of it. XLA would make it a slow windowed reduction."""
+    axis = max(axes, key=array.shape.__getitem__, default=None)
+    if axis is None or array.shape[axis] <= _LONGEST_SUM or array.size >= _LARGEST_PRODUCT:
+        return None
+    length = array.shape[axis]
+    width = length // ceil(length / _LONGEST_SUM)
+    starts = range(0, length - width + 1, width)
+    blocks = reduce(lax.add, (lax.slice_in_dim(array, i, i + width, axis=axis) for i in starts))
+    rest = (
+        [lax.slice_in_dim(array, starts[-1] + width, length, axis=axis)] if length % width else []
+    )
+    return [reduce(lax.add, (lax.reduce_sum(part, axes) for part in (blocks, *rest)))]
+
+
 def _windows(
     operand: Array, indices: Array, axes: Sequence[int], sizes: Sequence[int]
 ) -> Iterator[tuple[list[Array], Array]]:
@@ -245,6 +270,7 @@ _RULES: dict[str, Callable[..., Results]] = {
     "cholesky": _cholesky,
     "triangular_solve": _triangular_solve,
     "dot_general": _dot,
+    "reduce_sum": _sum,
     "gather": _gather,
     "scatter": _scatter(lambda _, new: new),
     "scatter-add": _scatter(jnp.add),
