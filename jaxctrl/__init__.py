@@ -7,7 +7,11 @@ from .cells.learning import Merging
 from .cells.rotation_cells import RotationCells
 from .controllers.fixed_point import FixedPoint
 from .controllers.inverse_model import InverseModel
+from .controllers.linearising import FeedbackLinearisation
+from .controllers.lqr import LQR
 from .controllers.model_based import ComputedTorque, SlidingMode
+from .controllers.pid import PID
+from .core.continuous import simulate_continuous
 from .core.controller import ContinuousController, Controller
 from .core.filter import ContinuousFilter, Filter
 from .core.loop import Loop
@@ -21,34 +25,53 @@ from .core.trajectory import Trajectory
 from .experiments.sweep import sweep
 from .experiments.tune import Tuned, tune
 from .filters import Delay, Disturbance, LowPass, Noise, Quantiser, RateLimit, Saturation
+from .rbf.adaptive import RBFAdaptive
+from .rbf.basis import GaussianBasis
+from .rbf.laws import CompositeLaw, GradientLaw
+from .rbf.modifications import DeadZone, EModification, Projection, SigmaModification
+from .rbf.unknown_gain import RBFPassivity, RBFRegularised, RBFUnknownGain
 from .references import Sine, Spline, Step
 
 __all__ = [
     "CellModel",
     "Clock",
+    "CompositeLaw",
     "ComputedTorque",
     "ContinuousController",
     "ContinuousFilter",
     "ControlAffine",
     "Controller",
     "Correction",
+    "DeadZone",
     "Delay",
     "Disturbance",
+    "EModification",
+    "FeedbackLinearisation",
     "Filter",
     "FixedPoint",
+    "GaussianBasis",
+    "GradientLaw",
     "InverseModel",
+    "LQR",
     "Loop",
     "LowPass",
     "Mechanical",
     "Merging",
     "Noise",
+    "PID",
     "Plant",
+    "Projection",
     "Quantiser",
+    "RBFAdaptive",
+    "RBFPassivity",
+    "RBFRegularised",
+    "RBFUnknownGain",
     "RK4",
     "RateLimit",
     "RotationCells",
     "Sample",
     "Saturation",
+    "SigmaModification",
     "Signal",
     "Sine",
     "SlidingMode",
@@ -60,6 +83,7 @@ __all__ = [
     "plants",
     "replace",
     "simulate",
+    "simulate_continuous",
     "sweep",
     "tune",
 ]

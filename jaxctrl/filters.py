@@ -100,6 +100,7 @@ class Saturation(ContinuousFilter):
 
     low: PerChannel
     high: PerChannel
+    is_limit: ClassVar[bool] = True
 
     def validate(self) -> None:
         self.require_channels(max(self.low.size, self.high.size))
@@ -115,6 +116,7 @@ class RateLimit(Filter):
     """Lets the signal change by at most `rate` per second."""
 
     rate: PerChannel
+    is_limit: ClassVar[bool] = True
 
     def validate(self) -> None:
         self.require_positive("rate")

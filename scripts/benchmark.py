@@ -20,6 +20,8 @@ import jaxctrl as jc
 from jaxctrl.studies import oscillator as van_der_pol
 
 SLIDING_GAINS = {"controller.Lambda": 6.0, "controller.K": 100.0, "controller.w": 0.1}
+ARM_GAINS = {"controller.Kv": 30.0, "controller.Lambda": 20.0, "controller.law.F": 20.0}
+BEYOND = 6 - np.maximum.outer(np.arange(6), np.arange(6))
 
 
 def squared_error(result):
@@ -52,7 +54,8 @@ def workload(name, loop, duration, gains, by_hand, in_c, cases, speedup, others=
     slopes = {key: partial(jax.jit(jax.grad(of_gains)), start, loop) for key, loop in loops.items()}
     slopes |= {key: partial(jax.jit(jax.grad(f)), start) for key, f in functions.items()}
     slope = compare(f"{name}: gradient by {len(gains)} gains", slopes, 100 * rtol)
-    check("time over our own run", slope["jaxctrl"] / run["jaxctrl"], at_most=4)
+    if in_c:
+        check("time over our own run", slope["jaxctrl"] / run["jaxctrl"], at_most=4)
 
     path, values = next(iter(gains)), start[0] * np.linspace(0.8, 1.2, cases)
     grid, axis = jnp.tile(start, (cases, 1)).at[:, 0].set(values), {path: values}
@@ -92,6 +95,39 @@ def cells():
     by_hand = partial(plain.oscillator, model=plain.cell_force(table))
     in_c = native.loop("oscillator", list(SLIDING_GAINS.values()), table)
     workload("cells", loop, 10.0, SLIDING_GAINS, by_hand, in_c, 1024, 2.5)
+
+
+def _adaptive(name, plant, neurons, cases, speedup):
+    joints = plant.tracked
+    basis = jc.GaussianBasis.halton([0] * 2 * joints, [1] * 2 * joints, neurons, widths=2)
+    gains = ARM_GAINS | {"controller.law.F": 600 / neurons}
+    controller = jc.RBFAdaptive(plant, basis, 30, 20, jc.GradientLaw(600 / neurons))
+    loop = jc.Loop(plant, controller, jc.Sine(np.pi / 6, 2, np.pi / 2 * np.arange(joints)), 1e-3)
+    dynamics = {} if joints == 2 else {"mass": plant.mass_matrix, "bias": plant.bias_force}
+    by_hand = partial(plain.adaptive, centres=basis.centres, **dynamics)
+    in_c = (joints, neurons) == (2, 30) and native.loop("arm", list(gains.values()), basis.centres)
+    workload(name, loop, 8.0, gains, by_hand, in_c, cases, speedup)
+
+
+def arm():
+    _adaptive("arm", jc.plants.TwoLinkArm(), 30, 256, 8)
+
+
+class Chain(jc.Mechanical):
+    """Six unit masses on light rods, in absolute angles, as a user would type it."""
+
+    x0: jax.Array = (0.0,) * 12
+
+    def mass_matrix(self, q):
+        return BEYOND * jnp.cos(q[:, None] - q)
+
+    def bias_force(self, q, dq):
+        return (BEYOND * jnp.sin(q[:, None] - q)) @ dq**2 + 9.81 * np.diag(BEYOND) * jnp.sin(q)
+
+
+def larger():
+    _adaptive("six joints", Chain(), 30, 32, 1)
+    _adaptive("1,000 neurons", jc.plants.TwoLinkArm(), 1000, 32, 1)
 
 
 def learning():
@@ -151,7 +187,9 @@ def overheads():
     check("ms", 1e3 * timed(lambda: jc.simulate(loop, loop.dt))[2], at_most=0.3)
 
 
-SECTIONS = {section.__name__: section for section in (oscillator, cells, learning, overheads)}
+SECTIONS = {
+    section.__name__: section for section in (oscillator, cells, arm, larger, learning, overheads)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

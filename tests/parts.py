@@ -1,5 +1,7 @@
 """Parts as a user would write them, shared by the tests."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -69,3 +71,17 @@ def finite_difference(function, x, step=1e-6):
         h = step * max(1e-2, abs((x * unit).sum()))
         columns.append((np.asarray(function(x + h * unit)) - function(x - h * unit)) / (2 * h))
     return np.stack(columns, -1).reshape(np.shape(columns[0]) + x.shape)
+
+
+class Chain(jc.ControlAffine):
+    """Any chain of integrators, from two functions."""
+
+    drift: Callable
+    gain: Callable
+    x0: jax.Array
+
+    def f(self, x):
+        return self.drift(x)
+
+    def g(self, x):
+        return self.gain(x)

@@ -136,7 +136,7 @@ class CellModel(InverseModel):
         return self.cells.coverage(self._points(*where))
 
     def plot(self, quantity: str = "force", **options: Any) -> Any:
-        """Draw the `"force"`, `"angle"` or `"coverage"` over two inputs, as `RotationCells.plot`."""
+        """Draw the `"force"`, `"angle"` or `"coverage"` as in `RotationCells.plot`."""
         from .plots import draw_map
 
         joints = [f" {i}" for i in range(self.cells.outputs)] if self.cells.outputs > 1 else [""]

@@ -157,7 +157,7 @@ class _Equations:
         )
 
     def of(self, unit: Rows, y: Rows) -> tuple[Any, Rows]:
-        """AᵀA and Aᵀy, summed in blocks so that a long log needs no more memory than a short one."""
+        """AᵀA and Aᵀy, summed in blocks so that a long log needs little memory."""
         gram, moment = 0 * self.slope, np.zeros((prod(self.shape), y.shape[1]))
         for start in range(0, len(y), _SAMPLES_FOR_CHOOSING):
             rows = slice(start, start + _SAMPLES_FOR_CHOOSING)

@@ -17,6 +17,8 @@ class Filter(Part):
 
     is_disturbance: ClassVar[bool] = False
     """Whether the controller is left unaware of what this filter does to the input."""
+    is_limit: ClassVar[bool] = False
+    """Whether it passes the signal unchanged up to a limit. Anti-windup acts on what it cuts."""
 
     @property
     def delay(self) -> int:

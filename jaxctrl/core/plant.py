@@ -4,6 +4,7 @@ from abc import abstractmethod
 from typing import ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -55,16 +56,25 @@ class ControlAffine(Plant):
     def vector_field(
         self, t: Float[Array, ""], x: Float[Array, " states"], u: Float[Array, " inputs"]
     ) -> Float[Array, " states"]:
-        highest = jnp.atleast_1d(self.f(x)) + jnp.atleast_2d(self.g(x)) @ u
+        highest = jnp.asarray(self.f(x)) + jnp.atleast_2d(jnp.asarray(self.g(x))) @ u
         return jnp.concatenate([x[len(highest) :], highest])
+
+    def input_for(
+        self, x: Float[Array, " states"], effect: Float[Array, " tracked"]
+    ) -> Float[Array, " inputs"]:
+        """The smallest u with g(x) u = `effect`."""
+        g = jnp.atleast_2d(jnp.asarray(self.g(x), float))
+        if g.shape[0] == g.shape[1]:
+            return jnp.linalg.solve(g, effect)
+        return g.T @ jnp.linalg.solve(g @ g.T, effect)
 
     @property
     def inputs(self) -> int:
-        return eqx.filter_eval_shape(lambda: jnp.atleast_2d(self.g(self.x0))).shape[1]
+        return jax.eval_shape(lambda: jnp.atleast_2d(jnp.asarray(self.g(self.x0)))).shape[1]
 
     @property
     def tracked(self) -> int:
-        return eqx.filter_eval_shape(self.f, self.x0).size
+        return jax.eval_shape(lambda: jnp.asarray(self.f(self.x0))).size
 
 
 class Mechanical(ControlAffine):
@@ -104,6 +114,11 @@ class Mechanical(ControlAffine):
         self, t: Float[Array, ""], x: Float[Array, " states"], u: Float[Array, " joints"]
     ) -> Float[Array, " states"]:
         return jnp.concatenate([x[self.tracked :], self._acceleration(x, u)])
+
+    def input_for(
+        self, x: Float[Array, " states"], effect: Float[Array, " joints"]
+    ) -> Float[Array, " joints"]:
+        return self._mass(x[: self.tracked]) @ effect
 
     @property
     def inputs(self) -> int:

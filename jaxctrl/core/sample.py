@@ -1,6 +1,7 @@
 """What filters and controllers are told at each sample."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
@@ -28,20 +29,43 @@ class Clock:
         return self._key
 
 
+class Actuation(NamedTuple):
+    """What the controller knows of what became of its last command."""
+
+    applied: Float[Array, " inputs"]
+    cut: Float[Array, " inputs"]
+
+
 @dataclass(frozen=True)
 class Sample(Clock):
-    """What a controller knows: the clock, the measurement `y`, and its last input.
+    """What a controller knows: the clock, the measurement `y`, the reference and its last input.
 
-    `applied` is the input of the last sample after the actuator's filters, without any
-    disturbance or noise. It is zero at the first sample. `sensor_delay` and `actuator_delay` are
-    the samples that the loop's `Delay` filters add up to.
+    `sensor_delay` and `actuator_delay` are the samples that the loop's `Delay` filters add up to.
     """
 
     y: Float[Array, " outputs"]
-    applied: Float[Array, " inputs"]
     sensor_delay: int
     actuator_delay: int
+    _actuation: Actuation | None
     _reference: SignalLike
+
+    @property
+    def applied(self) -> Float[Array, " inputs"]:
+        """The last input after the actuator's filters, without disturbances. At first it is zero."""
+        return self._known().applied
+
+    @property
+    def cut(self) -> Float[Array, " inputs"]:
+        """What limits such as `Saturation` added to the last input: zero unless one was reached."""
+        return self._known().cut
+
+    def _known(self) -> Actuation:
+        if self._actuation is None:
+            raise ValueError(
+                "In continuous time a controller's output cannot depend on the input that it "
+                "causes. Use `applied` and `cut` in `derivative` only."
+            )
+        return self._actuation
 
     def reference(self, derivative: int = 0, *, ahead: float = 0.0) -> Float[Array, " tracked"]:
         """The reference or one of its derivatives, now or `ahead` seconds from now."""

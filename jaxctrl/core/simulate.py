@@ -17,7 +17,7 @@ from .memory import require_memory
 from .part import combined, partitioned, whole_number
 from .solvers import advance
 from .trajectory import Trajectory
-from .wiring import Instant, State, require_like
+from .wiring import Instant, State
 
 _MOST_SAMPLES = 2**31 - 2
 
@@ -41,22 +41,26 @@ def simulate(
         save_every: Keep every n-th sample, starting with the first.
         record: Names of the controller's own signals to keep, in `Trajectory.signals`.
         after: An earlier run to continue. The new rows follow its last one, so the two
-            together are what one longer run with the same key would give.
+            together are what one longer run with the same key would give. The loop may have
+            changed: a controller or chain whose state has another form starts afresh.
     """
-    if not isinstance(loop, Loop):
-        raise TypeError(f"simulate takes a Loop, not {type(loop).__name__}.")
     if key is not None and not eqx.is_array(key):
         raise TypeError(f"key must be a JAX random key such as jax.random.key(0), not {key!r}.")
-    settings = (
-        step_count(duration, loop.dt),
-        whole_number(save_every, "save_every", least=1),
-        (record,) if isinstance(record, str) else tuple(record),
-    )
+    settings = checked_settings(loop, duration, save_every, record)
     start = None if after is None else (after.final, after.samples, after.ok)
     return reported(_compiled(*partitioned(loop), key, start, settings))
 
 
-def step_count(duration: float, dt: float) -> int:
+def checked_settings(
+    loop: Loop, duration: float, save_every: int, record: Sequence[str] | str
+) -> tuple[int, int, tuple[str, ...]]:
+    if not isinstance(loop, Loop):
+        raise TypeError(f"A simulation takes a Loop, not {type(loop).__name__}.")
+    names = (record,) if isinstance(record, str) else tuple(record)
+    return _step_count(duration, loop.dt), whole_number(save_every, "save_every", least=1), names
+
+
+def _step_count(duration: float, dt: float) -> int:
     ratio = seconds(duration, "The duration", or_zero=True) / dt
     if ratio > _MOST_SAMPLES:
         raise ValueError(
@@ -82,13 +86,11 @@ def _sampled(
     def instant(k: Int[Array, ""]) -> Instant:
         return Instant(loop, k, k.astype(float) * loop.dt, key)
 
-    state, first, ok = instant(jnp.int32(0)).initial_state(), jnp.int32(0), jnp.array(True)
-    saved = range(0, steps + 1, every)
-    if start is not None:
-        require_like(start[0], state, "The final state of the earlier run", "this loop")
-        (state, first, ok), saved = start, range(every - 1, steps, every)
-        if not saved:
-            raise ValueError("A run that continues another must be long enough to save one row.")
+    earlier, first, ok = start or (None, jnp.int32(0), jnp.array(True))
+    saved = range(every - 1, steps, every) if start else range(0, steps + 1, every)
+    if not saved:
+        raise ValueError("A run that continues another must be long enough to save one row.")
+    state = instant(first).initial_state(earlier)
 
     def sample(carry: tuple[State, Bool[Array, ""]], index: Array) -> tuple[Any, PyTree]:
         (state, ok), now = carry, instant(first + index)
@@ -97,20 +99,26 @@ def _sampled(
         ok &= jnp.isfinite(row["error"].sum() + row["u"].sum())
         return (state._replace(x=x), ok), row
 
-    row = jax.eval_shape(lambda: instant(first).around(state, record)[1])
+    require_room(instant(first), state, record, len(saved))
+    (final, ok), rows = scan(sample, (state, ok), saved.stop, saved)
+    t = instant(first + jnp.arange(saved.start, saved.stop, every, dtype=jnp.int32)).t
+    return finished(loop, t, rows, ok, final, first + saved.stop)
+
+
+def require_room(now: Instant, state: State, record: Sequence[str], rows: int) -> None:
+    row = jax.eval_shape(lambda: now.around(state, record)[1])
     require_memory(
-        len(saved) * (1 + sum(leaf.size for leaf in jax.tree.leaves(row))) * state.x.itemsize,
-        f"Saving {len(saved):,} samples",
+        rows * (1 + sum(leaf.size for leaf in jax.tree.leaves(row))) * state.x.itemsize,
+        f"Saving {rows:,} samples",
         "Keep fewer with `save_every`, or shorten the run.",
     )
-    (final, ok), rows = scan(sample, (state, ok), saved.stop, saved)
-    ok &= all_finite(final)
+
+
+def finished(
+    loop: Loop, t: Array, rows: PyTree, ok: Array, final: State, samples: Array
+) -> Trajectory:
+    for leaf in filter(eqx.is_inexact_array, jax.tree.leaves(final)):
+        ok &= jnp.isfinite(leaf).all()
     rows["error"] = jnp.where(ok, rows["error"], jnp.nan)
-    t = instant(first + jnp.arange(saved.start, saved.stop, every, dtype=jnp.int32)).t
     units = tuple(loop.plant.units.items())
-    return Trajectory(t=t, **rows, ok=ok, final=final, samples=first + saved.stop, units=units)
-
-
-def all_finite(tree: PyTree) -> Bool[Array, ""]:
-    leaves = [leaf for leaf in jax.tree.leaves(tree) if eqx.is_inexact_array(leaf)]
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
+    return Trajectory(t=t, **rows, ok=ok, final=final, samples=samples, units=units)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from .filter import Filter
 from .loop import Loop
-from .sample import Clock, Sample
+from .sample import Actuation, Clock, Sample
 from .signal import value_at
 
 Respond = Callable[..., tuple[Array, PyTree]]
@@ -24,7 +24,7 @@ class State(NamedTuple):
     actuator: tuple[PyTree, ...]
     undisturbed: tuple[PyTree, ...]
     """The actuator as the controller knows it, where that differs from the real one."""
-    applied: Float[Array, " inputs"]
+    actuation: Actuation
 
 
 def stepped(part: Any, state: PyTree, *inputs: Any) -> tuple[Array, PyTree]:
@@ -45,22 +45,22 @@ class Instant(NamedTuple):
             key = jax.random.fold_in(jax.random.fold_in(key, owner), self.k)
         return Clock(self.k, self.t, self.loop.dt, key)
 
-    def sample(self, y: Array, applied: Array) -> Sample:
+    def sample(self, y: Array, actuation: Actuation) -> Sample:
         clock, loop = self.clock(0), self.loop
-        delays = [sum(stage.delay for stage in chain) for chain in (loop.sensor, loop.actuator)]
-        return Sample(*vars(clock).values(), y, applied, delays[0], delays[1], loop.reference)
+        before, after = (sum(f.delay for f in chain) for chain in (loop.sensor, loop.actuator))
+        return Sample(*vars(clock).values(), y, before, after, actuation, loop.reference)
 
     def filtered(
         self, side: str, states: Sequence[PyTree], signal: Array, respond: Respond = stepped
-    ) -> tuple[Array, tuple[PyTree, ...]]:
-        results = []
-        for position, (stage, state) in enumerate(
-            zip(_chain(self.loop, side), states, strict=True)
-        ):
+    ) -> tuple[Actuation, tuple[PyTree, ...]]:
+        """What comes out of a chain of filters, and their next states."""
+        results, cut, chain = [], jnp.zeros_like(signal), _chain(self.loop, side)
+        for position, (stage, state) in enumerate(zip(chain, states, strict=True)):
             clock = self.clock(2 * position + (1 if side == "sensor" else 2))
-            signal, state = _response(respond, stage, state, signal, clock)
+            result, state = _response(respond, stage, state, signal, clock)
+            signal, cut = result, cut + (result - signal) if stage.is_limit else cut
             results.append(state)
-        return signal, tuple(results)
+        return Actuation(signal, cut), tuple(results)
 
     def output(self, x: Array) -> Array:
         return _channels(self.loop.plant.output(self.t, x), self.loop.plant, "output")
@@ -80,26 +80,30 @@ class Instant(NamedTuple):
     ) -> tuple[State, dict[str, Any]]:
         """The state of everything but the plant after this sample, and the sample's row."""
         controller, true = self.loop.controller, self.output(state.x)
-        y, sensor = self.filtered("sensor", state.sensor, true, respond)
-        sample = self.sample(y, state.applied)
+        (y, _), sensor = self.filtered("sensor", state.sensor, true, respond)
+        sample = self.sample(y, state.actuation)
         command, memory = _response(respond, controller, state.controller, sample)
-        u, actuator = self.filtered("actuator", state.actuator, command, respond)
-        applied, undisturbed = u, ()
-        if _is_disturbed(self.loop):
-            applied, undisturbed = self.filtered("undisturbed", state.undisturbed, command, respond)
-        if u.shape != state.applied.shape:
+        if command.shape != sample.applied.shape:
             raise ValueError(
-                f"{type(controller).__name__} gives an input of shape {u.shape}, but "
-                f"{type(self.loop.plant).__name__} takes shape {state.applied.shape}."
+                f"{type(controller).__name__} gives an input of shape {command.shape}, but "
+                f"{type(self.loop.plant).__name__} takes shape {sample.applied.shape}."
             )
+        known, actuator = self.filtered("actuator", state.actuator, command, respond)
+        u, undisturbed = known.applied, ()
+        if _is_disturbed(self.loop):
+            known, undisturbed = self.filtered("undisturbed", state.undisturbed, command, respond)
         reference = sample.reference()
         row = {"x": state.x, "y": y, "u": u, "reference": reference}
         row |= {"error": reference - true[: len(reference)]}
         row |= {"signals": _recorded(controller, state.controller, sample, record)}
-        return State(state.x, memory, sensor, actuator, undisturbed, applied), row
+        return State(state.x, memory, sensor, actuator, undisturbed, known), row
 
-    def initial_state(self) -> State:
+    def initial_state(self, earlier: State | None = None) -> State:
+        """Every part at rest, or as it was `earlier` wherever that state still suits it."""
         loop, x = self.loop, _channels(self.loop.plant.x0, self.loop.plant, "x0")
+        if earlier is not None:
+            _require_like(earlier.x, x, "The earlier run's plant", "this one")
+            x = earlier.x
         true, tracked = self.output(x), len(value_at(loop.reference, self.t))
         if tracked > len(true) or loop.plant.tracked not in (None, tracked):
             raise ValueError(
@@ -107,10 +111,10 @@ class Instant(NamedTuple):
                 f"{loop.plant.tracked or len(true)} output channel(s) to track."
             )
         sensor = self._at_rest("sensor", true)
-        y, _ = self.filtered("sensor", sensor, true)
+        (y, _), _ = self.filtered("sensor", sensor, true)
 
         def started(inputs: int) -> tuple[Sample, PyTree]:
-            sample = self.sample(y, jnp.zeros(inputs))
+            sample = self.sample(y, Actuation(jnp.zeros(inputs), jnp.zeros(inputs)))
             return sample, _strong(loop.controller.init(sample))
 
         def first_command() -> Array:
@@ -120,7 +124,11 @@ class Instant(NamedTuple):
         sample, controller = started(loop.plant.inputs or len(jax.eval_shape(first_command)))
         actuator = self._at_rest("actuator", sample.applied)
         undisturbed = self._at_rest("undisturbed", sample.applied) if _is_disturbed(loop) else ()
-        return State(x, controller, sensor, actuator, undisturbed, sample.applied)
+        fresh = State(
+            x, controller, sensor, actuator, undisturbed, Actuation(sample.applied, sample.cut)
+        )
+        pairs = zip(earlier or fresh, fresh, strict=True)
+        return State(*(old if _described(old) == _described(new) else new for old, new in pairs))
 
     def _at_rest(self, side: str, signal: Array) -> tuple[PyTree, ...]:
         states = []
@@ -166,17 +174,18 @@ def _response(respond: Respond, part: Any, state: PyTree, *inputs: Any) -> tuple
     if not (isinstance(result, tuple) and len(result) == 2):
         raise TypeError(f"{name}.step must return a pair: its output and its next state.")
     signal, following = result[0], _strong(result[1])
-    require_like(following, state, f"The state that {name}.step returns", f"{name}.init")
+    _require_like(following, state, f"The state that {name}.step returns", f"{name}.init")
     return _channels(signal, part, "output"), following
 
 
-def require_like(state: PyTree, model: PyTree, what: str, source: str) -> None:
-    def describe(tree: PyTree) -> PyTree:
-        return jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape)}", tree)
+def _described(state: PyTree) -> str:
+    return str(jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape)}", state))
 
-    if describe(state) != describe(model):
+
+def _require_like(state: PyTree, model: PyTree, what: str, source: str) -> None:
+    if _described(state) != _described(model):
         raise ValueError(
-            f"{what} has the shapes {describe(state)}, but {source} gives {describe(model)}."
+            f"{what} has the shapes {_described(state)}, but {source} gives {_described(model)}."
         )
 
 

@@ -1,6 +1,19 @@
 """Plants."""
 
+from .arm import TwoLinkArm
+from .cart_pole import CartPole
+from .friction import LuGreMass
 from .function import FromFunction
-from .van_der_pol import VanDerPol
+from .linear import Linear
+from .oscillators import Duffing, Pendulum, VanDerPol
 
-__all__ = ["FromFunction", "VanDerPol"]
+__all__ = [
+    "CartPole",
+    "Duffing",
+    "FromFunction",
+    "Linear",
+    "LuGreMass",
+    "Pendulum",
+    "TwoLinkArm",
+    "VanDerPol",
+]

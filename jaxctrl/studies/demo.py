@@ -8,15 +8,17 @@ import pandas
 from matplotlib import pyplot
 from matplotlib.colors import LogNorm
 
+from ..core.drawing import add_legend
+from ..core.paths import replace
 from ..core.simulate import simulate
 from ..experiments.sweep import sweep
 from ..experiments.tune import tune
 from ..plants import VanDerPol
-from . import oscillator
+from . import arm, oscillator
 
 
 def run(folder: Path) -> None:
-    for study in (_tracking, _sweep_and_tuning, _learning):
+    for study in (_tracking, _sweep_and_tuning, _learning, _arm):
         study(folder)
     print(f"\nThe plots are in {folder}")
 
@@ -98,3 +100,35 @@ def _learning(folder: Path) -> None:
     print(pandas.DataFrame(errors, dtype=float).to_string(float_format="{:.2e}".format))
     np.ravel(axes)[0].set_xlim(0, 20)
     _save(axes, folder / "learning.png", "A new friction force of 10 tanh(2q̇) N")
+
+
+def _arm(folder: Path) -> None:
+    _heading("Two-link arm with 30 neurons: RMS error in rad, 3 to 8 s")
+    composite = arm.composite_controller()
+    controllers = {
+        "gradient law, F = 20": arm.lecture_controller(),
+        "gradient law, F = 200": arm.lecture_controller(200),
+        "default law": replace(composite, {"law": None}),
+        "composite law": composite,
+    }
+    runs = {
+        name: simulate(arm.loop(c), arm.DURATION, record="estimate")
+        for name, c in controllers.items()
+    }
+    errors = {"the lecture's claim": arm.CLAIM} | {
+        name: np.array(arm.rms_error(run)) for name, run in runs.items()
+    }
+    print(
+        pandas.DataFrame(errors, ["joint 1", "joint 2"]).T.to_string(float_format="{:.2e}".format)
+    )
+    _, axes = pyplot.subplots(3, sharex=True, figsize=(7, 7), layout="constrained")
+    for name, run in runs.items():
+        axes[0].semilogy(run.t, np.linalg.norm(run.error, axis=1), linewidth=1, label=name)
+    axes[0].set_ylabel("‖error‖ (rad)")
+    add_legend(axes[0])
+    composite.plot_estimate(runs["composite law"], arm.loop(composite).plant, axes[1:])
+    _save(
+        axes,
+        folder / "arm.png",
+        "RBF adaptive control of the arm, and the composite law's estimate",
+    )

@@ -73,10 +73,10 @@ double arm(const double *gains, const Arm *centres) {
     for (size_t i = 0; i < NEURONS; i++) {
       Arm d = moved(x, -1, centres[i]);
       double phi = exp(-0.125 * (d.q1 * d.q1 + d.q2 * d.q2 + d.dq1 * d.dq1 + d.dq2 * d.dq2));
-      v1 -= phi * weights1[i];
-      v2 -= phi * weights2[i];
       weights1[i] -= dt * rate * r1 * phi;
       weights2[i] -= dt * rate * r2 * phi;
+      v1 -= phi * weights1[i];
+      v2 -= phi * weights2[i];
     }
     double inertia = 1.06 * cos(x.q2), m12 = 0.71 + inertia;
     double u1 = (3.82 + 2 * inertia) * v1 + m12 * v2, u2 = m12 * v1 + 0.71 * v2;

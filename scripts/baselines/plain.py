@@ -69,3 +69,38 @@ def oscillator(gains, model=exact_force):
 
     start = (jnp.array(OSCILLATOR_START[:2]), 0.0, 0.0)
     return jnp.mean(jax.lax.scan(step, start, jnp.arange(10001))[1] ** 2)
+
+
+def arm_mass(q):
+    inertia = 1.06 * jnp.cos(q[1])
+    return jnp.array([[3.82 + 2 * inertia, 0.71 + inertia], [0.71 + inertia, 0.71]])
+
+
+def arm_bias(q, dq):
+    coriolis = 1.06 * jnp.sin(q[1]) * jnp.array([[-dq[1], -dq[0] - dq[1]], [dq[0], 0]])
+    return coriolis @ dq + jnp.array([81.82 * jnp.cos(q[0]), 0]) + 24.06 * jnp.cos(q[0] + q[1])
+
+
+def adaptive(gains, centres, mass=arm_mass, bias=arm_bias):
+    """The gradient law on a mechanical plant whose joints follow (π/6) sin(2t + jπ/2)."""
+    (kv, lam, rate), joints = gains, centres.shape[1] // 2
+
+    def slope(x, u):
+        q, dq = x[:joints], x[joints:]
+        return jnp.concatenate([dq, jnp.linalg.solve(mass(q), u - bias(q, dq))])
+
+    def step(carry, k):
+        x, weights = carry
+        phase = 2 * DT * k + np.pi / 2 * np.arange(joints)
+        target = np.pi / 6 * jnp.sin(phase)
+        e, de = target - x[:joints], np.pi / 3 * jnp.cos(phase) - x[joints:]
+        r, phi = de + lam * e, jnp.exp(-0.125 * ((x - centres) ** 2).sum(1))
+        weights = weights - DT * rate * phi[:, None] * r
+        u = mass(x[:joints]) @ (kv * r + lam * de - 4 * target - phi @ weights)
+        a = slope(x, u)
+        b = slope(x + DT / 2 * a, u)
+        c = slope(x + DT / 2 * b, u)
+        return (x + DT / 6 * (a + 2 * (b + c) + slope(x + DT * c, u)), weights), e
+
+    start = jnp.zeros(2 * joints), jnp.zeros((len(centres), joints))
+    return jnp.mean(jax.lax.scan(step, start, jnp.arange(8001))[1] ** 2)

@@ -9,6 +9,7 @@ step after `vmap` and `grad` have been applied, and hands XLA the form that runs
 | `primitive` | `scan`, and its rules for `vmap` and for unused outputs |
 | `derivatives` | Its forward and reverse derivatives, with checkpoints for long runs |
 | `simplify` | Small solves, products and indexing, in terms of plain arithmetic |
+| `matrices` | Its rules for factorisations and solves |
 | `scalars` | Small arrays as separate scalars, each with one lane for each case of a batch |
 | `kernel` | The loop itself, in tiles, and the hint that makes XLA compile it as one kernel |
 | `folding` | Costs added up inside the loop, so that no trajectory is stored |

@@ -20,7 +20,7 @@ from jaxtyping import Array
 from .program import Operation
 
 _LONGEST_AXIS = 12
-_MOST_SCALARS = 64
+_MOST_SCALARS = 32
 
 ELEMENTWISE = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp

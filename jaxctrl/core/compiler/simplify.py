@@ -12,21 +12,19 @@ from operator import and_
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import core as jax_core
 from jax import lax
 from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array
 
+from . import matrices
+from .matrices import Results
 from .program import Operation, Program, shapes, trace
 from .scalars import is_small
 
-_LARGEST_MATRIX = 8
 _LARGEST_PRODUCT = 4096
 _LONGEST_SUM = 32
 _MOST_WINDOWS = 16
-
-Results = Sequence[Array] | None
 
 
 def simplified(program: Program) -> tuple[Program, list[Array]]:
@@ -68,70 +66,6 @@ def _linear_solve(*inputs: Array, const_lengths: Any, jaxprs: Any) -> Results:
     first = const_lengths.matvec + const_lengths.vecmat
     constants = inputs[first : first + const_lengths.solve]
     return _call("solve")(*constants, *inputs[sum(const_lengths) :], solve=jaxprs.solve)
-
-
-def _is_small_square(matrix: Array) -> bool:
-    is_square = matrix.ndim == 2 and 0 < matrix.shape[0] == matrix.shape[1] <= _LARGEST_MATRIX
-    return is_square and jnp.issubdtype(matrix.dtype, jnp.floating)
-
-
-def _lu(matrix: Array) -> Results:
-    """Gaussian elimination with partial pivoting, which swaps the rows that LAPACK would."""
-    if not _is_small_square(matrix):
-        return None
-    size = len(matrix)
-    rows, order, pivots = list(matrix), list(jnp.arange(size, dtype=jnp.int32)), []
-    for k in range(size):
-        pivot, largest = jnp.int32(k), abs(rows[k][k])
-        for i in range(k + 1, size):
-            is_larger = abs(rows[i][k]) > largest
-            pivot = jnp.where(is_larger, i, pivot)
-            largest = jnp.where(is_larger, abs(rows[i][k]), largest)
-        pivots.append(pivot)
-        for i in range(k + 1, size):
-            for items in (rows, order):
-                items[k], items[i] = (
-                    jnp.where(pivot == i, items[i], items[k]),
-                    jnp.where(pivot == i, items[k], items[i]),
-                )
-        for i in range(k + 1, size):
-            factor = rows[i][k] / jnp.where(largest == 0, 1, rows[k][k])
-            reduced = rows[i][k + 1 :] - factor * rows[k][k + 1 :]
-            rows[i] = jnp.concatenate([rows[i][:k], factor[None], reduced])
-    return jnp.stack(rows), jnp.stack(pivots), jnp.stack(order)
-
-
-def _cholesky(matrix: Array) -> Results:
-    if not _is_small_square(matrix):
-        return None
-    columns: list[Array] = []
-    for k in range(len(matrix)):
-        column = matrix[:, k] - sum(done * done[k] for done in columns)
-        columns.append(jnp.where(np.arange(len(matrix)) >= k, column / jnp.sqrt(column[k]), 0))
-    factor = jnp.stack(columns, axis=1)
-    return [jnp.where(factor[-1, -1] > 0, factor, jnp.nan)]
-
-
-def _triangular_solve(
-    a: Array,
-    b: Array,
-    *,
-    left_side: bool,
-    lower: bool,
-    transpose_a: bool,
-    unit_diagonal: bool,
-    **_: Any,
-) -> Results:
-    if not _is_small_square(a):
-        return None
-    if transpose_a == left_side:
-        a, lower = a.T, not lower
-    b = b if left_side else b.T
-    solved: dict[int, Array] = {}
-    for i in range(len(a)) if lower else reversed(range(len(a))):
-        rest = reduce(lambda rest, j: rest - a[i, j] * solved[j], solved, b[i])
-        solved[i] = rest if unit_diagonal else rest / a[i, i]
-    return [jnp.stack([solved[i] for i in range(len(a))], axis=0 if left_side else 1)]
 
 
 def _dot(
@@ -242,37 +176,19 @@ def _scatter(combine: Callable[[Array, Array], Array]) -> Callable[..., Results]
     return rule
 
 
-def _sort(*arrays: Array, num_keys: int, **_: Any) -> Results:
-    """Sort by integer keys, as the transpose of a solve does to invert its permutation."""
-    keys = arrays[0]
-    is_short = keys.ndim == 1 and 0 < len(keys) <= _LARGEST_MATRIX
-    if not (is_short and num_keys == 1 and jnp.issubdtype(keys.dtype, jnp.integer)):
-        return None
-    items = list(zip(*arrays, strict=True))
-    for end in reversed(range(len(items))):
-        for i in range(end):
-            pairs, swap = (
-                list(zip(items[i], items[i + 1], strict=True)),
-                items[i][0] > items[i + 1][0],
-            )
-            items[i] = tuple(jnp.where(swap, b, a) for a, b in pairs)
-            items[i + 1] = tuple(jnp.where(swap, a, b) for a, b in pairs)
-    return [jnp.stack(column) for column in zip(*items, strict=True)]
-
-
 _RULES: dict[str, Callable[..., Results]] = {
     "closed_call": _call("call_jaxpr"),
     "custom_jvp_call": _call("call_jaxpr"),
     "custom_vjp_call": _call("call_jaxpr"),
     "remat2": _call("jaxpr"),
     "custom_linear_solve": _linear_solve,
-    "lu": _lu,
-    "cholesky": _cholesky,
-    "triangular_solve": _triangular_solve,
+    "lu": matrices.lu,
+    "cholesky": matrices.cholesky,
+    "triangular_solve": matrices.triangular_solve,
     "dot_general": _dot,
     "reduce_sum": _sum,
     "gather": _gather,
     "scatter": _scatter(lambda _, new: new),
     "scatter-add": _scatter(jnp.add),
-    "sort": _sort,
+    "sort": matrices.sort,
 }

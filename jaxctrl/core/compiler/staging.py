@@ -62,10 +62,19 @@ class _Fingerprinted:
 
         inputs = tuple(map(name, self.program.inputs))
         operations = tuple(
-            (op.primitive, *op.params.items(), *map(name, (*op.inputs, *op.outputs)))
+            (op.primitive, _hashable(op.params), *map(name, (*op.inputs, *op.outputs)))
             for op in self.program.operations
         )
         self.fingerprint = inputs, operations, tuple(map(name, self.program.outputs))
+
+
+def _hashable(params: dict[str, Any]) -> Hashable:
+    """The parameters as a key. Those that cannot be compared match nothing."""
+    try:
+        hash(items := tuple(params.items()))
+    except TypeError:
+        return object()
+    return items
 
 
 @lru_cache(maxsize=64)

@@ -1,0 +1,136 @@
+"""Running a loop in continuous time, as one differential equation."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import diffrax
+import equinox as eqx
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PyTree
+
+from .controller import ContinuousController
+from .divergence import reported
+from .filter import ContinuousFilter
+from .loop import Loop, seconds
+from .part import combined, partitioned
+from .sample import Sample
+from .simulate import checked_settings, finished, require_room
+from .solvers import RK4, as_terms
+from .trajectory import Trajectory
+from .wiring import Instant, State
+
+# The solver gives up after this many steps for each sample.
+_MOST_STEPS = 256
+
+
+def simulate_continuous(
+    loop: Loop,
+    duration: float,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    max_step: float | None = None,
+    save_every: int = 1,
+    record: Sequence[str] | str = (),
+    adjoint: diffrax.AbstractAdjoint | None = None,
+) -> Trajectory:
+    """Integrate plant, controller and filters together, with an adaptive step and no hold.
+
+    The solver is the loop's own, such as `diffrax.Kvaerno5()` for a stiff law, or `diffrax.Tsit5()`
+    in place of the default `RK4`. Rows are saved every `loop.dt`, as by `simulate`. If the solver
+    fails, the run is not `ok`.
+
+    Args:
+        rtol: The relative tolerance. The default is 1e-8 in float64 and 1e-5 in float32.
+        atol: The absolute tolerance. The default is a hundredth of `rtol`.
+        max_step: The longest step. The default, `loop.dt`, cannot jump over a short pulse.
+        adjoint: How diffrax differentiates. The default serves `grad`, and `jacfwd` needs
+            `diffrax.ForwardMode()`.
+    """
+    settings = checked_settings(loop, duration, save_every, record)
+    _require_continuous(loop)
+    rtol = rtol or (1e-8 if jnp.result_type(float) == jnp.float64 else 1e-5)
+    longest = seconds(loop.dt if max_step is None else max_step, "max_step")
+    # A step that the clock cannot resolve means that the solution has blown up.
+    limits = {"dtmax": longest, "dtmin": 1e-15 * longest, "force_dtmin": False}
+    steps = diffrax.PIDController(rtol=rtol, atol=atol or rtol / 100, **limits)
+    adjoint = adjoint or diffrax.RecursiveCheckpointAdjoint()
+    return reported(_integrated(combined(*partitioned(loop)), steps, adjoint, *settings))
+
+
+def _require_continuous(loop: Loop) -> None:
+    controller = loop.controller
+    is_continuous = isinstance(controller, ContinuousController)
+    sampled = [controller.sampled_part if is_continuous else type(controller).__name__]
+    for side in ("sensor", "actuator"):
+        for position, stage in enumerate(getattr(loop, side)):
+            if not isinstance(stage, ContinuousFilter):
+                sampled.append(f"{type(stage).__name__} ({side}.{position})")
+    if name := next(filter(None, sampled), None):
+        raise TypeError(f"{name} only exists in samples. Use `simulate`, or leave it out.")
+    if not isinstance(loop.solver, diffrax.AbstractAdaptiveSolver):
+        raise TypeError(
+            f"{type(loop.solver).__name__} has no error estimate to adapt its step by. Give the "
+            "loop a solver such as diffrax.Tsit5(), or diffrax.Kvaerno5() if it is stiff."
+        )
+
+
+def _output(part: Any, state: PyTree, *inputs: Any) -> tuple[Array, PyTree]:
+    inputs = tuple(
+        dataclasses.replace(x, _actuation=None) if isinstance(x, Sample) else x for x in inputs
+    )
+    return part.output(state, *inputs), state
+
+
+def _rate(part: Any, state: PyTree, *inputs: Any) -> tuple[Array, PyTree]:
+    return part.output(state, *inputs), part.derivative(state, *inputs)
+
+
+@eqx.filter_jit
+def _integrated(
+    loop: Loop, controller: Any, adjoint: Any, steps: int, every: int, record: Sequence[str]
+) -> Trajectory:
+    def instant(t: Array) -> Instant:
+        return Instant(loop, jnp.floor(t / loop.dt).astype(jnp.int32), t, None)
+
+    start = instant(jnp.zeros(())).initial_state()
+    require_room(instant(jnp.zeros(())), start, record, steps // every + 1)
+    vector, unravel = ravel_pytree(start._replace(actuation=None))
+
+    def settled(t: Array, vector: Array) -> State:
+        """The state together with the input that it causes."""
+        state = unravel(vector)._replace(actuation=start.actuation)
+        return instant(t).around(state, (), _output)[0]
+
+    def field(t: Array, vector: Array) -> Array:
+        state = settled(t, vector)
+        rates, row = instant(t).around(state, (), _rate)
+        rate = instant(t).vector_field(state.x, row["u"])
+        return ravel_pytree(rates._replace(x=rate, actuation=None))[0]
+
+    def row(t: Array, vector: Array, _: None) -> PyTree:
+        return instant(t).around(settled(t, vector), record, _output)[1]
+
+    solver = diffrax.Tsit5() if isinstance(loop.solver, RK4) else loop.solver
+    times, end = jnp.arange(0, steps + 1, every) * loop.dt, jnp.asarray(steps) * loop.dt
+    saved = diffrax.SubSaveAt(ts=times, fn=row), diffrax.SubSaveAt(t1=True)
+    solution = diffrax.diffeqsolve(
+        *(
+            as_terms(solver, field),
+            solver,
+            times[0],
+            end,
+            min(loop.dt, controller.dtmax) / 16,
+            vector,
+        ),
+        saveat=diffrax.SaveAt(subs=saved),
+        stepsize_controller=controller,
+        adjoint=adjoint,
+        max_steps=min(_MOST_STEPS * round(16 + steps * max(loop.dt / controller.dtmax, 1)), 2**30),
+        throw=False,
+    )
+    (rows, (last,)), is_solved = solution.ys, solution.result == diffrax.RESULTS.successful
+    ok = is_solved & jnp.isfinite(rows["error"].sum() + rows["u"].sum())
+    return finished(loop, times, rows, ok, settled(end, last), jnp.int32(steps))

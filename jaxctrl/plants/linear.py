@@ -1,0 +1,63 @@
+"""Linear plants."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from ..core.part import Matrix, Vector, concrete, floats
+from ..core.plant import Plant
+
+
+class Linear(Plant):
+    """dx/dt = A x + B u and y = C x. By default y is the whole state, which starts at zero."""
+
+    A: Matrix
+    B: Matrix
+    C: Matrix
+    x0: Vector
+
+    def __init__(self, A: Matrix, B: Matrix, C: Matrix = None, x0: Vector = None) -> None:
+        self.A, B = jnp.atleast_2d(floats(A)), floats(B)
+        self.B = B if B.ndim == 2 else B.reshape(-1, 1)
+        self.C = np.eye(len(self.A)) if C is None else jnp.atleast_2d(floats(C))
+        self.x0 = np.zeros(len(self.A)) if x0 is None else x0
+
+    def validate(self) -> None:
+        if len({*self.A.shape, len(self.B), self.C.shape[1], len(self.x0)}) > 1:
+            raise ValueError(
+                "A, B, C and x0 must agree on the number of states, but their shapes are "
+                f"{self.A.shape}, {self.B.shape}, {self.C.shape} and {self.x0.shape}."
+            )
+
+    @classmethod
+    def from_transfer_function(cls, num: ArrayLike | list, den: ArrayLike | list) -> "Linear":
+        """The strictly proper num(s) / den(s), highest powers first, in controllable form."""
+        num, den = (_without_leading_zeros(coefficients) for coefficients in (num, den))
+        if len(num) >= len(den):
+            raise ValueError(
+                f"The numerator has degree {len(num) - 1} and the denominator {len(den) - 1}. A "
+                "plant must be strictly proper, so that its output does not depend on its input."
+            )
+        order = len(den) - 1
+        A = jnp.eye(order, k=-1).at[0].set(-den[1:] / den[0])
+        return cls(A, jnp.eye(order, 1), jnp.pad(num, (order - len(num), 0)) / den[0])
+
+    @property
+    def inputs(self) -> int:
+        return self.B.shape[1]
+
+    def vector_field(
+        self, t: Float[Array, ""], x: Float[Array, " states"], u: Float[Array, " inputs"]
+    ) -> Float[Array, " states"]:
+        return self.A @ x + self.B @ u
+
+    def output(self, t: Float[Array, ""], x: Float[Array, " states"]) -> Float[Array, " outputs"]:
+        return self.C @ x
+
+
+def _without_leading_zeros(coefficients: ArrayLike | list) -> Float[Array, " length"]:
+    coefficients = jnp.atleast_1d(floats(coefficients))
+    if coefficients.ndim != 1:
+        raise ValueError(f"A polynomial is a list of numbers, not shape {coefficients.shape}.")
+    known = concrete(coefficients)
+    return coefficients if known is None else floats(known[np.argmax(known != 0) :])

@@ -1,0 +1,1 @@
+"""Direct adaptive control with networks of radial basis functions."""

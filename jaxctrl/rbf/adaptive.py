@@ -1,0 +1,185 @@
+"""What all RBF adaptive controllers share, and the one that knows g."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PyTree
+
+from ..controllers import linearising
+from ..core.controller import ContinuousController
+from ..core.drawing import add_legend, draw_channels, panels
+from ..core.part import Matrix, PerChannel
+from ..core.paths import replace
+from ..core.plant import ControlAffine
+from ..core.sample import Sample
+from ..core.trajectory import Trajectory
+from .basis import GaussianBasis
+from .laws import Adaptation, CompositeLaw, GradientLaw, Law, Lesson
+from .modifications import Weights, norm
+
+Inputs = Float[Array, " inputs"]
+
+
+class Memory(NamedTuple):
+    adaptation: Adaptation
+    gain: PyTree = None
+    """What the controller keeps about g."""
+
+
+class Adaptive(ContinuousController):
+    """A controller with an estimate Ŵᵀφ, whose weights follow a `law`.
+
+    They start at `weights`, `(neurons, outputs)`, or else at zero. Each sample updates them before
+    it uses them. A run can record `"r"`, `"weights"`, `"weight_norm"` and `"estimate"`.
+    """
+
+    basis: eqx.AbstractVar[GaussianBasis]
+    law: eqx.AbstractVar[Any]
+    weights: Matrix | None = eqx.field(default=None, kw_only=True)
+
+    @abstractmethod
+    def lesson(self, sample: Sample) -> Lesson:
+        """The features and the filtered error."""
+
+    @abstractmethod
+    def control(self, estimate: Array, gain: PyTree, sample: Sample) -> tuple[Inputs, PyTree]:
+        """The input, and the rate of change of what is kept about g."""
+
+    def first_gain(self, sample: Sample) -> PyTree:
+        return None
+
+    def next_gain(self, gain: PyTree, rate: PyTree, sample: Sample) -> PyTree:
+        return jax.tree.map(lambda value, change: value + sample.dt * change, gain, rate)
+
+    def validate(self) -> None:
+        for name, kind in (("basis", GaussianBasis), ("law", Law | None)):
+            if not isinstance(getattr(self, name), kind):
+                found = type(getattr(self, name)).__name__
+                raise TypeError(f"{type(self).__name__}.{name} cannot be a {found}.")
+
+    def init(self, sample: Sample) -> Memory:
+        self.require_channels(len(sample.reference()))
+        gain, lesson = self.first_gain(sample), self.lesson(sample)
+        shape = len(lesson.features), len(lesson.r)
+        weights = jnp.zeros(shape) if self.weights is None else self.weights
+        if weights.shape != shape:
+            raise ValueError(f"weights must have shape {shape}, not {weights.shape}.")
+        return Memory(self._law(sample).init(weights.T, lesson), gain)
+
+    def output(self, state: Memory, sample: Sample) -> Inputs:
+        return self.control(self._estimate(state.adaptation.weights, sample), state.gain, sample)[0]
+
+    def derivative(self, state: Memory, sample: Sample) -> Memory:
+        _, rate = self.control(self._estimate(state.adaptation.weights, sample), state.gain, sample)
+        return Memory(self._law(sample).derivative(state.adaptation, self.lesson(sample)), rate)
+
+    def step(self, state: Memory, sample: Sample) -> tuple[Inputs, Memory]:
+        lesson = self.lesson(sample)
+        adaptation = self._law(sample).step(state.adaptation, lesson)
+        u, rate = self.control(adaptation.weights @ lesson.features, state.gain, sample)
+        return u, Memory(adaptation, self.next_gain(state.gain, rate, sample))
+
+    def signals(self, state: Memory, sample: Sample) -> dict[str, Array]:
+        weights = state.adaptation.weights
+        signals = {"weights": weights.T, "weight_norm": norm(weights)}
+        return signals | {"r": self.lesson(sample).r, "estimate": self._estimate(weights, sample)}
+
+    def frozen(self, run: Trajectory) -> Self:
+        """This controller with the weights that `run` ended on, and no further adaptation."""
+        if not run.ok:
+            raise ValueError("The run diverged, so nothing that it learned can be kept.")
+        state = run.final.controller
+        changes = {"weights": state.adaptation.weights.T, "law": GradientLaw(0)}
+        return replace(self, changes | self.frozen_gain(state.gain))
+
+    def frozen_gain(self, gain: PyTree) -> dict[str, Any]:
+        """The changes that hold what was learned about g."""
+        return {}
+
+    def plot_estimate(self, run: Trajectory, plant: ControlAffine, ax: Any = None) -> Any:
+        """Plot the recorded `"estimate"` against the plant's true f, one panel for each channel."""
+        estimate = recorded(run, "estimate")
+        truth = np.reshape(jax.vmap(lambda x: jnp.asarray(plant.f(x)))(run.x), estimate.shape)
+        axes = panels(ax, estimate.shape[1])
+        for channel, panel in enumerate(axes):
+            draw_channels(panel, run.t, estimate[:, channel], "estimate")
+            panel.plot(run.t, truth[:, channel], "k--", linewidth=0.8, label="true f")
+            panel.set_ylabel(f"f, channel {channel}")
+        axes[-1].set_xlabel("time (s)")
+        add_legend(axes[0])
+        return axes
+
+    def _law(self, sample: Sample) -> Law:
+        return self.law or CompositeLaw.cautious(sample.dt)
+
+    def _estimate(self, weights: Weights, sample: Sample) -> Array:
+        return weights @ self.lesson(sample).features
+
+
+def recorded(run: Trajectory, name: str) -> Array:
+    if name not in run.signals:
+        raise ValueError(f"This needs the signal {name!r}: simulate with `record` naming it.")
+    return run.signals[name]
+
+
+class RBFAdaptive(Adaptive):
+    """u = g⁺(v − Ŵᵀφ(x)): feedback linearisation that learns f. `model` supplies g only.
+
+    `Kv` and `Lambda` are those of `FeedbackLinearisation`. The default `law` is
+    `CompositeLaw.cautious` for the loop's `dt`, which does not drift under noise. With clean
+    measurements `CompositeLaw()` is several times more accurate.
+    """
+
+    model: ControlAffine
+    basis: GaussianBasis
+    Kv: PerChannel
+    Lambda: Any
+    law: Law | None = None
+
+    def validate(self) -> None:
+        linearising.require_chain(self.model, self.Lambda)
+
+    def lesson(self, sample: Sample) -> Lesson:
+        r, gain = (
+            linearising.tracking(self.Lambda, sample).r,
+            linearising.gain_of(self.model, sample),
+        )
+        return Lesson(self.basis(sample.y), r, gain, sample)
+
+    def first_gain(self, sample: Sample) -> PyTree:
+        return linearising.watched_gain(self.model, sample)
+
+    def next_gain(self, gain: PyTree, rate: PyTree, sample: Sample) -> PyTree:
+        return self.first_gain(sample)
+
+    def control(self, estimate: Array, gain: PyTree, sample: Sample) -> tuple[Inputs, PyTree]:
+        r, drift = linearising.tracking(self.Lambda, sample)
+        u = linearising.inverted(self.model, self.Kv * r + drift - estimate, gain, sample)
+        return u, jax.tree.map(jnp.zeros_like, gain)
+
+    def output(self, state: Memory, sample: Sample) -> Inputs:
+        return super().output(state._replace(gain=linearising.first_if_square(state.gain)), sample)
+
+    def lyapunov(
+        self, run: Trajectory, true_weights: Float[ArrayLike, "neurons outputs"]
+    ) -> Float[Array, " time"]:
+        """V = ½ rᵀr + ½ tr(W̃ᵀF⁻¹W̃) along a run that recorded `"r"` and `"weights"`.
+
+        It never rises under the plain `GradientLaw` if f is exactly `true_weights`ᵀφ.
+        """
+        if not isinstance(self.law, GradientLaw):
+            raise TypeError("This Lyapunov function is that of GradientLaw.")
+        weights = recorded(run, "weights")
+        miss = (weights - jnp.reshape(jnp.asarray(true_weights), weights.shape[1:])) ** 2
+        return ((recorded(run, "r") ** 2).sum(1) + (miss.sum(2) / self.law.F).sum(1)) / 2
+
+    def plot_lyapunov(self, run: Trajectory, true_weights: ArrayLike, ax: Any = None) -> Any:
+        """Plot `lyapunov`, and return the axes."""
+        (panel,) = panels(ax, 1)
+        draw_channels(panel, run.t, self.lyapunov(run, true_weights), None)
+        panel.set(xlabel="time (s)", ylabel="V")
+        return panel

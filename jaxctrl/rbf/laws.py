@@ -1,0 +1,186 @@
+"""Adaptation laws: how the weights Ŵ of the estimate Ŵᵀφ change."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PyTree
+
+from ..core.filter import Channels
+from ..core.part import Part, PerChannel, Scalar
+from ..core.sample import Sample
+from ..filters import Delay, LowPass
+from .modifications import Modification, SigmaModification, Weights
+
+Features = Float[Array, " neurons"]
+
+
+class Lesson(NamedTuple):
+    """What a law learns from at one instant."""
+
+    features: Features
+    r: Channels
+    gain: Float[Array, "tracked inputs"] | None
+    """g, if the controller knows it."""
+    sample: Sample
+
+
+class Adaptation(NamedTuple):
+    weights: Weights
+    memory: PyTree = None
+
+
+class Law(Part):
+    """A differential equation for the weights, and its sampled step."""
+
+    modifications: eqx.AbstractVar[Sequence[Modification]]
+
+    def validate(self) -> None:
+        chain = (
+            self.modifications if isinstance(self.modifications, tuple) else (self.modifications,)
+        )
+        if not all(isinstance(change, Modification) for change in chain):
+            raise TypeError(f"modifications must be a list such as [Projection(3)], not {chain}.")
+        object.__setattr__(self, "modifications", chain)
+
+    def init(self, weights: Weights, lesson: Lesson) -> Adaptation:
+        return Adaptation(weights)
+
+    def derivative(self, state: Adaptation, lesson: Lesson) -> Adaptation:
+        rate, memory = self.plain_derivative(state, lesson)
+        for change in self.modifications:
+            rate = change.rate(state.weights, rate, lesson.r)
+        return Adaptation(rate, memory)
+
+    def step(self, state: Adaptation, lesson: Lesson) -> Adaptation:
+        weights, memory = self.plain_step(state, lesson)
+        for change in self.modifications:
+            weights = change.step(state.weights, weights, lesson.r)
+        return Adaptation(weights, memory)
+
+    @abstractmethod
+    def plain_derivative(self, state: Adaptation, lesson: Lesson) -> Adaptation:
+        """The rate of change of the state, with the `leak` but no other modification."""
+
+    def plain_step(self, state: Adaptation, lesson: Lesson) -> Adaptation:
+        """The next state, with the `leak` but no other modification. By default, Euler's step."""
+        rate = self.plain_derivative(state, lesson)
+        return jax.tree.map(lambda value, change: value + lesson.sample.dt * change, state, rate)
+
+    def leak(self, weights: Weights, r: Channels) -> Weights | float:
+        """σ Ŵ, with the σ that the modifications add up to."""
+        if not self.modifications:
+            return 0.0
+        return sum(change.leak(r) for change in self.modifications) * weights
+
+
+class GradientLaw(Law):
+    """dŴ/dt = −F φ rᵀ, with `F` one number or one for each neuron.
+
+    Under noise its weights drift unless it has `modifications`.
+    """
+
+    F: PerChannel
+    modifications: Sequence[Modification] = ()
+
+    def validate(self) -> None:
+        self.require_positive("F", or_zero=True)
+
+    def init(self, weights: Weights, lesson: Lesson) -> Adaptation:
+        self.require_channels(len(lesson.features))
+        return Adaptation(weights)
+
+    def plain_derivative(self, state: Adaptation, lesson: Lesson) -> Adaptation:
+        pull = jnp.outer(lesson.r, lesson.features) + self.leak(state.weights, lesson.r)
+        return Adaptation(-self.F * pull)
+
+
+class _Regression(NamedTuple):
+    P: Float[Array, "neurons neurons"]
+    features: Features
+    target: Channels
+    """Filtered y⁽ⁿ⁾ − g u. In continuous time, less what y⁽ⁿ⁻¹⁾ has changed since `last`."""
+    last: tuple[Features, Channels, Array]
+    """φ, y⁽ⁿ⁻¹⁾ and g at the last sample."""
+    inputs: Array
+
+
+class CompositeLaw(Law):
+    """Learns from the tracking error and, by least squares, from the error of its prediction.
+
+        dŴ/dt = −P φ rᵀ + γ P φ_f (y_f − Ŵᵀφ_f)ᵀ
+        dP/dt = β (P0 I − P) − γ P φ_f φ_fᵀ P
+
+    φ_f and y_f are φ and y⁽ⁿ⁾ − g u after a `LowPass` of this `rate`, so y⁽ⁿ⁾ is not measured. The
+    law is stiff, and its sampled step is a recursive least-squares update. The defaults suit clean
+    measurements every millisecond.
+    """
+
+    P0: Scalar = 2000.0
+    gamma: Scalar = 1e7
+    beta: Scalar = 1e-3
+    rate: Scalar = 100.0
+    modifications: Sequence[Modification] = ()
+
+    def validate(self) -> None:
+        self.require_positive("P0", "gamma", "rate")
+        self.require_positive("beta", or_zero=True)
+
+    @classmethod
+    def cautious(cls, dt: float) -> "CompositeLaw":
+        """Settings for noisy measurements every `dt`: heavy filtering, and a σ-modification."""
+        leak = [SigmaModification(0.5 * dt)]
+        return cls(P0=2e-3 / dt**2, gamma=1e-3 / dt**2, rate=0.02 / dt, modifications=leak)
+
+    def init(self, weights: Weights, lesson: Lesson) -> Adaptation:
+        if lesson.gain is None:
+            raise TypeError("CompositeLaw needs a known g. Use GradientLaw with this controller.")
+        features, sample = lesson.features, lesson.sample
+        blank = jnp.zeros_like(features), jnp.zeros_like(lesson.r)
+        inputs = Delay(sample.sensor_delay).init(sample.applied)
+        return Adaptation(
+            weights, _Regression(self.P0 * jnp.eye(len(features)), *blank, _now(lesson), inputs)
+        )
+
+    def plain_derivative(self, state: Adaptation, lesson: Lesson) -> Adaptation:
+        (weights, (P, features, target, last, _)), (_, highest, gain) = state, _now(lesson)
+        target, direction = target + self.rate * (highest - last[1]), P @ features
+        rate = self.gamma * jnp.outer(target - weights @ features, direction)
+        memory = jax.tree.map(jnp.zeros_like, state.memory)._replace(
+            P=self.beta * (self.P0 * jnp.eye(len(P)) - P)
+            - self.gamma * jnp.outer(direction, direction),
+            features=self.rate * (lesson.features - features),
+            target=-self.rate * (target + gain @ lesson.sample.applied),
+        )
+        return Adaptation(rate - self._pull(weights, P, lesson), memory)
+
+    def plain_step(self, state: Adaptation, lesson: Lesson) -> Adaptation:
+        (weights, (P, features, target, last, inputs)), sample = state, lesson.sample
+        applied, inputs = Delay(sample.sensor_delay).step(inputs, sample.applied, sample)
+        observed = (_now(lesson)[1] - last[1]) / sample.dt - last[2] @ applied
+        features, target = (
+            LowPass(self.rate).step(
+                memory, jnp.where(sample.k > sample.sensor_delay, signal, 0), sample
+            )[0]
+            for memory, signal in ((features, last[0]), (target, observed))
+        )
+        direction = features @ P
+        share = 1 / (1 / (self.gamma * sample.dt) + features @ direction)
+        weights = weights + jnp.outer(share * (target - weights @ features), direction)
+        # A product of equal factors keeps P exactly symmetric, which float32 needs.
+        P = P - share * jnp.outer(direction, direction)
+        P = P + sample.dt * self.beta * (self.P0 * jnp.eye(len(P)) - P)
+        weights = weights - sample.dt * self._pull(weights, P, lesson)
+        return Adaptation(weights, _Regression(P, features, target, _now(lesson), inputs))
+
+    def _pull(self, weights: Weights, P: Array, lesson: Lesson) -> Weights:
+        if not self.modifications:
+            return jnp.outer(lesson.r, lesson.features @ P)
+        return (jnp.outer(lesson.r, lesson.features) + self.leak(weights, lesson.r)) @ P
+
+
+def _now(lesson: Lesson) -> tuple[Features, Channels, Any]:
+    return lesson.features, lesson.sample.y[-len(lesson.r) :], lesson.gain

@@ -1,0 +1,85 @@
+import control
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from parts import finite_difference, integrator
+
+import jaxctrl as jc
+
+LAG = jc.plants.Linear.from_transfer_function([2], [1, 3, 2])
+
+
+def test_pid_is_the_textbook_law_even_behind_a_lag():
+    s = control.tf("s")
+    closed = control.feedback(
+        (3 + 2 / s + 0.5 * s / (1 + s / 40)) * 20 / (s + 20) * 2 / (s**2 + 3 * s + 2)
+    )
+    loop = jc.Loop(LAG, jc.PID(3, 2, 0.5, rate=40), jc.Sine(1, 2), 1e-4, actuator=[jc.LowPass(20)])
+    sampled, continuous = jc.simulate(loop, 4.0), jc.simulate_continuous(loop, 4.0, max_step=1)
+    expected = control.forced_response(closed, np.array(sampled.t), np.sin(2 * sampled.t)).outputs
+    assert_allclose(continuous.y[:, 0], expected, atol=1e-6)
+    assert_allclose(sampled.y[:, 0], expected, atol=3e-4)
+
+
+@pytest.mark.parametrize("run", [jc.simulate, jc.simulate_continuous])
+def test_pid_does_not_wind_up(run):
+    loop = jc.Loop(integrator(), jc.PID(2, 1), 10, 0.01, actuator=[jc.Saturation(-1, 1)])
+    result = run(loop, 30.0, record="integral")
+    assert result.signals["integral"].max() < 1.01  # Without anti-windup it reaches 50.
+    assert result.x.max() < 10.5
+    assert abs(result.error[-1, 0]) < 1e-4
+    for gains in ({"controller.Ki": 0}, {"controller.Ki": 0, "controller.Kp": 0}):
+        assert not run(jc.replace(loop, gains), 30.0, record="integral").signals["integral"].any()
+
+
+@jax.jit
+def gains(A, B, Q, R):
+    controller = jc.LQR(jc.plants.Linear(A, B), Q, R)
+    return controller.gain(), controller.gain(0.05)
+
+
+@given(seed=st.integers(0, 1000), scale=st.sampled_from([0.01, 1, 10]))
+def test_lqr_gains_match_python_control(seed, scale):
+    rng = np.random.default_rng(seed)
+    A, B, root = scale * rng.normal(size=(4, 4)), rng.normal(size=(4, 2)), rng.normal(size=(4, 4))
+    Q, R = root @ root.T, np.diag(rng.uniform(0.01, 10, 2))
+    continuous, discrete = gains(A, B, Q, np.diag(R))
+    assert_allclose(continuous, control.lqr(A, B, Q, R)[0], rtol=1e-6)
+    assert_allclose(
+        discrete, control.dlqr(control.ss(A, B, np.eye(4), 0).sample(0.05), Q, R)[0], rtol=1e-6
+    )
+
+
+def test_lqr_balances_the_pole_follows_a_reference_and_has_gradients():
+    plant = jc.plants.CartPole(x0=(0, 0.2, 0, 0))
+    loop = jc.Loop(plant, jc.LQR(plant, [10, 10, 1, 1], 0.1), jc.Sine(0.2, 0.5) + 1, 0.01)
+    assert abs(jc.simulate(loop, 20.0).error[-500:]).max() < 5e-3
+
+    @jax.jit
+    def cost(R):
+        return (jc.simulate(jc.replace(loop, {"controller.R": R}), 3.0).error ** 2).mean()
+
+    assert_allclose(jax.grad(cost)(0.1), finite_difference(cost, 0.1), rtol=1e-5)
+
+
+def test_lqr_about_another_equilibrium():
+    plant = jc.plants.Pendulum(x0=(3, 0))
+    run = jc.simulate(jc.Loop(plant, jc.LQR(plant, x_eq=(np.pi, 0)), np.pi, 0.01), 10.0)
+    assert abs(run.error[-1, 0]) < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: jc.LQR(LAG, R=0), "R must be positive definite"),
+        (lambda: jc.LQR(LAG, Q=[1, -1]), "Q must be positive semidefinite"),
+        (lambda: jc.LQR(LAG, Q=[1, 1, 1]), r"shape \(3,\), but it weighs 2"),
+        (lambda: jc.simulate(jc.Loop(LAG, jc.LQR(LAG), 1, 0.1), 1), "needs all 2 states"),
+    ],
+)
+def test_bad_regulators_are_refused(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
