@@ -1,6 +1,10 @@
 """Differentiable control research in JAX: simulate a closed loop, sweep it, and tune it."""
 
-from . import plants
+from . import laguerre, plants
+from .laguerre.basis import Laguerre
+from .laguerre.discrete import DiscreteLaguerre
+from .laguerre.filters import DiscreteLaguerreFilter, LaguerreFilter
+from .laguerre.mpc import LaguerreMPC
 from .cells.cell_model import CellModel
 from .cells.correction import Correction
 from .cells.learning import Merging
@@ -16,7 +20,7 @@ from .core.controller import ContinuousController, Controller
 from .core.filter import ContinuousFilter, Filter
 from .core.loop import Loop
 from .core.paths import parameters, replace
-from .core.plant import ControlAffine, Mechanical, Plant
+from .core.plant import ControlAffine, DiscretePlant, Mechanical, Plant
 from .core.sample import Clock, Sample
 from .core.signal import Signal
 from .core.simulate import simulate
@@ -30,6 +34,8 @@ from .rbf.basis import GaussianBasis
 from .rbf.laws import CompositeLaw, GradientLaw
 from .rbf.modifications import DeadZone, EModification, Projection, SigmaModification
 from .rbf.unknown_gain import RBFPassivity, RBFRegularised, RBFUnknownGain
+from .identification.identify import identify
+from .identification.model import Identified
 from .references import Sine, Spline, Step
 
 __all__ = [
@@ -44,6 +50,9 @@ __all__ = [
     "Correction",
     "DeadZone",
     "Delay",
+    "DiscreteLaguerre",
+    "DiscreteLaguerreFilter",
+    "DiscretePlant",
     "Disturbance",
     "EModification",
     "FeedbackLinearisation",
@@ -51,8 +60,12 @@ __all__ = [
     "FixedPoint",
     "GaussianBasis",
     "GradientLaw",
+    "Identified",
     "InverseModel",
     "LQR",
+    "Laguerre",
+    "LaguerreFilter",
+    "LaguerreMPC",
     "Loop",
     "LowPass",
     "Mechanical",
@@ -79,6 +92,8 @@ __all__ = [
     "Step",
     "Trajectory",
     "Tuned",
+    "identify",
+    "laguerre",
     "parameters",
     "plants",
     "replace",

@@ -8,15 +8,19 @@ Every contender's result is checked against the others'. All times are in float6
 import argparse
 import subprocess
 import sys
+import time
+import warnings
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from baselines import native, peers, plain
+from scipy import signal
 from timing import check, compare, timed
 
 import jaxctrl as jc
+from jaxctrl.studies import laguerre as predictive
 from jaxctrl.studies import oscillator as van_der_pol
 
 SLIDING_GAINS = {"controller.Lambda": 6.0, "controller.K": 100.0, "controller.w": 0.1}
@@ -173,6 +177,63 @@ def gradient_bytes(loop, duration, gains):
     return jax.jit(gradient).lower(gains, loop).compile().memory_analysis().temp_size_in_bytes
 
 
+def mpc():
+    warnings.simplefilter("ignore", FutureWarning)  # CasADi has much to say about NumPy.
+    plant = predictive.plant()
+    loop = jc.replace(predictive.loop(plant, order=8, pole=0.6, horizon=40), {"actuator": []})
+    setpoints = np.array(jc.simulate(loop, 12.0).reference[:, 0])
+
+    def cost(result):
+        error, u = (
+            (result.error[:, 0], result.u[:, 0]) if isinstance(result, jc.Trajectory) else result
+        )
+        return np.sum(error**2) + 0.1 * np.sum(np.diff(u, prepend=0) ** 2)
+
+    runs = {
+        "jaxctrl": partial(jc.simulate, loop, 12.0),
+        "do-mpc": peers.with_do_mpc(plant, loop.dt, 40, 0.1, predictive.LIMITS, setpoints),
+    }
+    times = compare("constrained MPC: 121 samples, horizon 40", runs, 0.01, cost)
+    check("times faster than do-mpc", times["do-mpc"] / times["jaxctrl"], at_least=10)
+    check("cost over do-mpc's", cost(runs["jaxctrl"]()) / cost(runs["do-mpc"]()), at_most=1.01)
+
+
+def networks():
+    def train(noise, recipe=None):
+        return partial(
+            jc.laguerre.train, predictive.family(noise), jax.random.key(0), recipe, progress=False
+        )
+
+    def error(estimator, noise):
+        fresh = predictive.family(noise).draw(jax.random.key(2), 100_000)
+        return np.mean((estimator(fresh.responses) - fresh.coefficients) ** 2)
+
+    times = compare("training", {"5% noise": train(0.05), "clean": train(0.0)}, None)
+    check("error at 5% noise", error(train(0.05)(), 0.05), at_most=1.05 * 2.47e-6)
+    check("error on clean data", error(train(0.0)(), 0.0), at_most=1e-9)
+    start = time.perf_counter()
+    published = train(0.0, jc.laguerre.Recipe.published(steps=60_000))()
+    seconds, (steps, _, validation) = time.perf_counter() - start, np.array(published.history).T
+    check(
+        f"published error after {steps[-1]:.0f} steps, {seconds:.0f} s",
+        error(published, 0.0),
+        at_most=1e-6,
+    )
+    reached = seconds * steps[np.argmax(validation < 1e-6)] / steps[-1]
+    check("its time to validate at 1e-6 over ours", reached / times["clean"], at_least=5)
+
+
+def identification():
+    rng = np.random.default_rng(0)
+    for length, limit in ((1000, 3), (10**6, 30)):
+        u = np.repeat(rng.normal(size=length // 5), 5)
+        y = signal.lfilter([0, 0, 0, 1, 0.5], np.poly([0.9, 0.8 + 0.4j, 0.8 - 0.4j]).real, u)
+        start = time.perf_counter()
+        model = jc.identify(u, y + 0.05 * y.std() * rng.normal(size=length), 0.1)
+        print(f"\nidentify, {length:,} samples: order {model.order}, fit {model.fit:.1f}%")
+        check("seconds", time.perf_counter() - start, at_most=limit)
+
+
 def overheads():
     def importing(modules):
         return lambda: (
@@ -188,7 +249,18 @@ def overheads():
 
 
 SECTIONS = {
-    section.__name__: section for section in (oscillator, cells, arm, larger, learning, overheads)
+    section.__name__: section
+    for section in (
+        oscillator,
+        cells,
+        arm,
+        larger,
+        learning,
+        mpc,
+        networks,
+        identification,
+        overheads,
+    )
 }
 
 if __name__ == "__main__":

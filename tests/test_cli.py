@@ -1,5 +1,10 @@
 import subprocess
 import sys
+import json
+import numpy as np
+from scipy import signal
+from typer.testing import CliRunner
+from jaxctrl.cli import app
 
 
 def jaxctrl(*arguments):
@@ -20,3 +25,21 @@ def test_a_folder_that_cannot_be_made_is_refused(tmp_path):
     result = jaxctrl("demo", "--out", tmp_path / "file" / "plots")
     assert result.returncode == 2
     assert "--out" in result.stderr
+
+
+def test_identify_prints_json_and_writes_a_plot_without_overwriting(tmp_path, monkeypatch):
+    u = np.random.default_rng(0).normal(size=200)
+    rows = np.c_[0.25 * np.arange(200), u, signal.lfilter([0, 0, 1], [1, -0.5], u)]
+    np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header="time,$u^,y", comments="")
+    monkeypatch.chdir(tmp_path)
+    command = ["identify", "log.csv", "--input", "1", "--output", "y"]
+    result = json.loads(CliRunner().invoke(app, [*command, "--json"]).stdout)
+    assert (result["dt"], result["delays"], result["quality"]) == (0.25, [2], "good")
+    assert result["fit"] > 99
+    (tmp_path / "log-fit.png").write_text("mine")
+    assert "gain 2" in CliRunner().invoke(app, command).stdout
+    assert (tmp_path / "log-fit.png").read_text() == "mine"
+    assert (tmp_path / "log-fit-2.png").exists()
+    refused = CliRunner().invoke(app, [*command[:-1], "yy"])
+    assert refused.exit_code == 1
+    assert "Did you mean 'y'" in refused.stderr

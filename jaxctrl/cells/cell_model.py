@@ -145,7 +145,8 @@ class CellModel(InverseModel):
         def force(x: Array) -> Array:
             return self.inverse_dynamics(*jnp.split(x, 3, axis=-1))
 
-        return draw_map(self.cells, quantity, ("force", force), **{"names": names} | options)
+        options.setdefault("names", names)
+        return draw_map(self.cells, quantity, ("force", force), **options)
 
     @property
     def learns(self) -> bool:

@@ -87,9 +87,8 @@ class Correction(Rule):
             stages.append(signals := jax.tree.map(smoothed, stage, signals))
         weights, root = lax.cond(
             seen.clock.k % self.every == 0,
-            lambda *estimate: self._updated(*estimate, *signals, seen.clock.k // self.every),
-            lambda *estimate: estimate,
-            *(state.weights, state.root),
+            lambda: self._updated(state, *signals, seen.clock.k // self.every),
+            lambda: (state.weights, state.root),
         )
         return Estimate(weights, root, tuple(stages))
 
@@ -100,8 +99,9 @@ class Correction(Rule):
         return cells, FrozenCorrection(state.weights)
 
     def _updated(
-        self, weights: Weights, root: Array, row: Weights, residual: Joints, count: Array
+        self, state: Estimate, row: Weights, residual: Joints, count: Array
     ) -> tuple[Weights, Array]:
+        weights, root, _ = state
         gain, root = _measured(root, jnp.concatenate(row) @ root, 1.0)
         miss, gains = residual - correction(weights, row), jnp.split(gain, [len(row.cubic)])
         weights = Weights(*(w + jnp.outer(miss, g) for w, g in zip(weights, gains, strict=True)))

@@ -135,7 +135,7 @@ class _Equations:
             )
             for axis, n in enumerate(self.shape)
         ]
-        derivative = reduce(sparse.kron, factors)
+        derivative: Any = reduce(sparse.kron, factors)
         return sparse.csr_array(derivative.T @ derivative) / max(derivative.shape[0], 1)
 
     def design(self, unit: Rows) -> Any:
@@ -188,7 +188,7 @@ class _Validation:
         ]
         self.parts = [(design.T @ design, design.T @ target) for design, target in self.held]
         self.whole = [sum(terms[1:], terms[0]) for terms in zip(*self.parts, strict=True)]
-        self.count, self.errors = len(y), dict[Penalties, float]()
+        self.count, self.errors = len(y), dict[Any, float]()
 
     def error(self, penalties: Penalties) -> float:
         key = tuple(np.round(np.log10(penalties), 3))

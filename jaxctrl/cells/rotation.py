@@ -59,7 +59,7 @@ class Rotation(NamedTuple):
         """All zeros stands for no rotation at all: a real e_A never ends in zero."""
         return self.e_a[..., -1:] == 0
 
-    def merged(self, new: "Rotation", alpha: Float[ArrayLike, ""]) -> "Rotation":
+    def merged(self, new: "Rotation", alpha: Float[Array, ""]) -> "Rotation":
         """The published average: φ ← αφ + (1 − α)φ_new, and u ← αu + βu_new for unit vectors."""
 
         def unit(old: Array, new: Array) -> Array:

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ..core.compiler import scan
 from ..core.memory import require_memory
-from ..core.part import Part, Scalar, concrete, floats, whole_number
+from ..core.part import Part, concrete, floats, whole_number
 from .grid import Grid, Point, Table
 from .rotation import Rotation
 
@@ -43,7 +43,7 @@ class RotationCells(Part):
 
     grid: Grid
     table: Table
-    radius: Scalar | None
+    radius: Any
     outputs: int = eqx.field(static=True)
     blend: bool = eqx.field(static=True, default=True)
     outside: Outside = eqx.field(static=True, default="extrapolate")
@@ -128,9 +128,8 @@ class RotationCells(Part):
         """
         if (known := concrete(alpha)) is not None and not 0 <= known <= 1:
             raise ValueError(f"alpha must be between 0 and 1, not {alpha}.")
-        x, y = checked_samples(
-            _rows(x, len(self.grid.shape), "input"), _rows(y, self.outputs, "output")
-        )
+        x, y = _rows(x, len(self.grid.shape), "input"), _rows(y, self.outputs, "output")
+        checked_samples(x, y)
         return _taught(self._with_radius(y), x, y, floats(alpha))
 
     def __call__(self, x: Float[ArrayLike, "*points inputs"]) -> Float[Array, "*points outputs"]:

@@ -9,9 +9,10 @@ from jaxtyping import Array, Float
 
 from ..core.controller import ContinuousController
 from ..core.part import Vector, concrete
-from ..core.plant import Plant
+from ..core.plant import DiscretePlant, Plant
 from ..core.sample import Sample
-from .riccati import continuous_gain, discrete_gain, held
+from .riccati import continuous_gain, discrete_gain
+from ..core.state_space import equilibrium, state_space
 
 
 class LQR(ContinuousController):
@@ -29,13 +30,7 @@ class LQR(ContinuousController):
     u_eq: Vector | None = None
 
     def validate(self) -> None:
-        if not isinstance(self.model, Plant):
-            raise TypeError(f"The model of LQR must be a plant, not {type(self.model).__name__}.")
         x, u = self._equilibrium()
-        if x.shape != jnp.shape(self.model.x0):
-            raise ValueError(
-                f"LQR.x_eq has shape {x.shape}, but the model has {self.model.x0.shape}."
-            )
         Q, R = (
             concrete(as_matrix(self.Q, len(x), "LQR.Q")),
             concrete(as_matrix(self.R, len(u), "LQR.R")),
@@ -47,9 +42,9 @@ class LQR(ContinuousController):
 
     def gain(self, dt: float | None = None) -> Float[Array, "inputs states"]:
         """The K of u = −K x: for samples every `dt`, or else for continuous time."""
-        A, B = self._linearised()
+        A, B, _ = state_space(self.model, *self._equilibrium(), dt)
         Q, R = as_matrix(self.Q, len(A), "LQR.Q"), as_matrix(self.R, B.shape[1], "LQR.R")
-        return continuous_gain(A, B, Q, R) if dt is None else discrete_gain(*held(A, B, dt), Q, R)
+        return (continuous_gain if dt is None else discrete_gain)(A, B, Q, R)
 
     def output(self, state: None, sample: Sample) -> Float[Array, " inputs"]:
         return self._control(self.gain(), sample)
@@ -58,34 +53,28 @@ class LQR(ContinuousController):
         return self._control(self.gain(sample.dt), sample), None
 
     def _control(self, gain: Array, sample: Sample) -> Float[Array, " inputs"]:
-        (x, u), (A, B), tracked = self._equilibrium(), self._linearised(), len(sample.reference())
+        (x, u), tracked = self._equilibrium(), len(sample.reference())
         if sample.y.shape != x.shape:
             raise ValueError(
                 f"LQR needs all {len(x)} states, but the output has shape {sample.y.shape}."
             )
+        if isinstance(self.model, DiscretePlant):
+            A, B, _ = state_space(self.model, x, u, sample.dt)
+            A, B = (A - jnp.eye(len(A))) / sample.dt, B / sample.dt
+        else:
+            A, B, _ = state_space(self.model, x, u)
         # Each derivative of the reference adds the motion (x, u) that sustains the one before.
-        system = jnp.block([[A, B], [jnp.eye(tracked, len(x) + len(u))]])
-        inverse, offset = jnp.linalg.pinv(system), x[:tracked]
-        motion = inverse[:, len(x) :]
+        inverse = jnp.linalg.pinv(jnp.block([[A, B], [jnp.eye(tracked, len(x) + len(u))]]))
+        motion, wanted = inverse[:, len(x) :], jnp.append(x, u)
         for order in range(3):
-            wanted = motion @ (sample.reference(order) - (offset if order == 0 else 0))
-            x, u, motion = (
-                x + wanted[: len(x)],
-                u + wanted[len(x) :],
-                inverse[:, : len(x)] @ motion[: len(x)],
-            )
-        return u + gain @ (x - sample.y)
+            wanted += motion @ (sample.reference(order) - (0 if order else x[:tracked]))
+            motion = inverse[:, : len(x)] @ motion[: len(x)]
+        return wanted[len(x) :] + gain @ (wanted[: len(x)] - sample.y)
 
     def _equilibrium(self) -> tuple[Array, Array]:
-        x = jnp.zeros_like(self.model.x0) if self.x_eq is None else self.x_eq
-        inputs = self.model.inputs or (1 if np.ndim(self.R) == 0 else len(self.R))
-        return x, jnp.zeros(inputs) if self.u_eq is None else self.u_eq
-
-    def _linearised(self) -> tuple[Array, Array]:
-        def field(x: Array, u: Array) -> Array:
-            return jnp.asarray(self.model.vector_field(jnp.zeros(()), x, u))
-
-        return jax.jacfwd(field, (0, 1))(*self._equilibrium())
+        return equilibrium(
+            self.model, self.x_eq, self.u_eq, 1 if np.ndim(self.R) == 0 else len(self.R)
+        )
 
 
 def as_matrix(weight: Any, size: int, label: str) -> Float[Array, "{size} {size}"]:

@@ -2,7 +2,6 @@
 
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import expm
 from jaxtyping import Array, Float
 
 Square = Float[Array, "states states"]
@@ -12,16 +11,9 @@ Tall = Float[Array, "states inputs"]
 _DOUBLINGS = 48
 
 
-def held(A: Square, B: Tall, dt: float) -> tuple[Square, Tall]:
-    """The exact discrete system for an input that is held over `dt`."""
-    states, inputs = B.shape
-    block = expm(dt * jnp.block([[A, B], [jnp.zeros((inputs, states + inputs))]]), max_squarings=32)
-    return block[:states, :states], block[:states, states:]
-
-
 def discrete_gain(A: Square, B: Tall, Q: Square, R: Array) -> Float[Array, "inputs states"]:
     """The K of u = −K x that minimises Σ xᵀQx + uᵀRu."""
-    P = _doubled(A, B @ jnp.linalg.solve(R, B.T), Q)
+    P = doubled(A, B @ jnp.linalg.solve(R, B.T), Q)
     return jnp.linalg.solve(R + B.T @ P @ B, B.T @ P @ A)
 
 
@@ -32,10 +24,10 @@ def continuous_gain(A: Square, B: Tall, Q: Square, R: Array) -> Float[Array, "in
     shift = 2 * norm_a + jnp.sqrt(norm_gq)
     inverse = jnp.linalg.inv(A - shift * identity)
     W = 2 * shift * jnp.linalg.inv(A - shift * identity + G @ inverse.T @ Q)
-    return jnp.linalg.solve(R, B.T @ _doubled(identity + W, W @ G @ inverse.T, W.T @ Q @ inverse))
+    return jnp.linalg.solve(R, B.T @ doubled(identity + W, W @ G @ inverse.T, W.T @ Q @ inverse))
 
 
-def _doubled(A: Square, G: Square, H: Square) -> Square:
+def doubled(A: Square, G: Square, H: Square) -> Square:
     """The solution of P = H + AᵀP(I + GP)⁻¹A, by the structure-preserving doubling algorithm."""
 
     def double(_: Array, matrices: tuple[Square, Square, Square]) -> tuple[Square, Square, Square]:

@@ -116,7 +116,7 @@ def _integrated(
     solver = diffrax.Tsit5() if isinstance(loop.solver, RK4) else loop.solver
     times, end = jnp.arange(0, steps + 1, every) * loop.dt, jnp.asarray(steps) * loop.dt
     saved = diffrax.SubSaveAt(ts=times, fn=row), diffrax.SubSaveAt(t1=True)
-    solution = diffrax.diffeqsolve(
+    solution: Any = diffrax.diffeqsolve(
         *(
             as_terms(solver, field),
             solver,

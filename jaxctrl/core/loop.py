@@ -13,7 +13,7 @@ import numpy as np
 from .controller import Controller
 from .filter import Filter
 from .part import Part, is_numeric
-from .plant import Plant
+from .plant import DiscretePlant, Plant
 from .signal import SignalLike, require_signal
 from .solvers import RK4, require_solver
 
@@ -39,6 +39,8 @@ class Loop(Part):
         _require(self.controller, Controller, "controller")
         require_signal(self.reference, "The reference")
         require_solver(self.solver)
+        if isinstance(self.plant, DiscretePlant):
+            self.plant.require_dt(self.dt)
         for side in ("sensor", "actuator"):
             chain = getattr(self, side)
             chain = chain if isinstance(chain, tuple) else (chain,)

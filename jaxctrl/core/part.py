@@ -15,7 +15,10 @@ from jaxtyping import Array, Float, Int, Integer, PyTree, UInt
 if TYPE_CHECKING:
     # Fields take numbers, lists or arrays and hold arrays, which no single static type says.
     Scalar = Vector = Matrix = PerChannel = Any
+    # A field that subclasses must have. Type checkers would take it for an argument of `__init__`.
+    from typing import ClassVar as Abstract  # noqa: F401
 else:
+    Abstract = eqx.AbstractVar
     Scalar = Float[Array, ""]
     Vector = Float[Array, " length"]
     Matrix = Float[Array, "rows columns"]
@@ -61,9 +64,8 @@ class Part(eqx.Module):
     def require_channels(self, count: int) -> None:
         """Refuse `PerChannel` fields that have neither one value nor `count`."""
         for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            is_per_channel = field.type in (PerChannel, PerChannel | None) and value is not None
-            if is_per_channel and value.size not in (1, count):
+            value, kinds = getattr(self, field.name), (PerChannel, PerChannel | None)
+            if field.type in kinds and value is not None and value.size not in (1, count):
                 raise ValueError(
                     f"{type(self).__name__}.{field.name} has shape "
                     f"{value.shape}, but it acts on {count} channel(s). "
@@ -88,6 +90,8 @@ def floats(value: Any) -> Float[Array, "..."]:
         and not value.weak_type
     ):
         return value
+    if isinstance(value, int | float | np.ndarray | np.generic):
+        value = np.asarray(value, jnp.result_type(float))  # JAX would compile the conversion.
     # A plain number stays concrete inside `jit`, so that it can still be checked.
     with jax.ensure_compile_time_eval():
         return jnp.asarray(value, jnp.result_type(float))

@@ -1,5 +1,6 @@
 """What a plant is, and the forms that controllers can rely on."""
 
+import math
 from abc import abstractmethod
 from typing import ClassVar
 
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .part import Part, Vector
+from .part import Abstract, Part, Vector
 
 
 class Plant(Part):
@@ -17,7 +18,7 @@ class Plant(Part):
     The reference applies to the leading channels of `output`.
     """
 
-    x0: eqx.AbstractVar[Vector]
+    x0: Abstract[Vector]
     units: ClassVar[dict[str, str]] = {}
     """For plots: the units of `"y"` (the tracked output) and of `"u"`."""
 
@@ -40,6 +41,29 @@ class Plant(Part):
     def tracked(self) -> int | None:
         """How many outputs follow the reference, or `None` for as many as it has channels."""
         return None
+
+
+class DiscretePlant(Plant):
+    """A plant that only exists in samples, `dt` apart: x ← `next_state(t, x, u)`."""
+
+    dt: Abstract[float]
+
+    @abstractmethod
+    def next_state(
+        self, t: Float[Array, ""], x: Float[Array, " states"], u: Float[Array, " inputs"]
+    ) -> Float[Array, " states"]:
+        """The state one sample later."""
+
+    def vector_field(
+        self, t: Float[Array, ""], x: Float[Array, " states"], u: Float[Array, " inputs"]
+    ) -> Float[Array, " states"]:
+        raise TypeError(f"{type(self).__name__} only exists in samples, and has no vector field.")
+
+    def require_dt(self, dt: float) -> None:
+        if not math.isclose(dt, self.dt, rel_tol=1e-9):
+            raise ValueError(
+                f"{type(self).__name__} is sampled every {self.dt} s, so dt cannot be {dt} s."
+            )
 
 
 class ControlAffine(Plant):

@@ -15,7 +15,6 @@ from .divergence import reported
 from .loop import Loop, seconds
 from .memory import require_memory
 from .part import combined, partitioned, whole_number
-from .solvers import advance
 from .trajectory import Trajectory
 from .wiring import Instant, State
 
@@ -95,9 +94,8 @@ def _sampled(
     def sample(carry: tuple[State, Bool[Array, ""]], index: Array) -> tuple[Any, PyTree]:
         (state, ok), now = carry, instant(first + index)
         state, row = now.around(state, record)
-        x = advance(loop.solver, lambda t, x: now.vector_field(x, row["u"], t), state.x, loop.dt)
         ok &= jnp.isfinite(row["error"].sum() + row["u"].sum())
-        return (state._replace(x=x), ok), row
+        return (state._replace(x=now.advanced(state.x, row["u"])), ok), row
 
     require_room(instant(first), state, record, len(saved))
     (final, ok), rows = scan(sample, (state, ok), saved.stop, saved)

@@ -9,6 +9,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from .filter import Filter
 from .loop import Loop
+from .plant import DiscretePlant
+from .solvers import advance
 from .sample import Actuation, Clock, Sample
 from .signal import value_at
 
@@ -46,9 +48,16 @@ class Instant(NamedTuple):
         return Clock(self.k, self.t, self.loop.dt, key)
 
     def sample(self, y: Array, actuation: Actuation) -> Sample:
-        clock, loop = self.clock(0), self.loop
+        clock, loop = vars(self.clock(0)), self.loop
         before, after = (sum(f.delay for f in chain) for chain in (loop.sensor, loop.actuator))
-        return Sample(*vars(clock).values(), y, before, after, actuation, loop.reference)
+        return Sample(
+            **clock,
+            y=y,
+            sensor_delay=before,
+            actuator_delay=after,
+            _actuation=actuation,
+            _reference=loop.reference,
+        )
 
     def filtered(
         self, side: str, states: Sequence[PyTree], signal: Array, respond: Respond = stepped
@@ -74,6 +83,15 @@ class Instant(NamedTuple):
                 f"state x0 has shape {x.shape}."
             )
         return rate
+
+    def advanced(self, x: Array, u: Array) -> Array:
+        """The plant's state at the next sample."""
+        loop, plant = self.loop, self.loop.plant
+        if not isinstance(plant, DiscretePlant):
+            return advance(loop.solver, lambda t, x: self.vector_field(x, u, t), x, loop.dt)
+        following = _channels(plant.next_state(self.t, x, u), plant, "next state")
+        _require_like(following, x, f"The next state of {type(plant).__name__}", "its x0")
+        return following
 
     def around(
         self, state: State, record: Sequence[str], respond: Respond = stepped
@@ -128,7 +146,7 @@ class Instant(NamedTuple):
             x, controller, sensor, actuator, undisturbed, Actuation(sample.applied, sample.cut)
         )
         pairs = zip(earlier or fresh, fresh, strict=True)
-        return State(*(old if _described(old) == _described(new) else new for old, new in pairs))
+        return State._make(old if _described(old) == _described(new) else new for old, new in pairs)
 
     def _at_rest(self, side: str, signal: Array) -> tuple[PyTree, ...]:
         states = []

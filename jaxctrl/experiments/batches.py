@@ -9,7 +9,6 @@ from math import ceil
 import jax
 import numpy as np
 from jaxtyping import Int, PyTree
-from tqdm.auto import tqdm
 
 from ..core.compiler.kernel import LANES
 from ..core.compiler.staging import Staged
@@ -17,10 +16,6 @@ from ..core.memory import available_bytes, require_memory
 
 # The share of free memory that the batches in flight may take together.
 _MEMORY_SHARE = 0.25
-
-
-def progress_bar(total: int, description: str, unit: str, shown: bool) -> tqdm:
-    return tqdm(total=total, desc=description, unit=unit, leave=False, disable=not shown)
 
 
 def in_batches(

@@ -14,7 +14,8 @@ from ..core.memory import require_memory
 from ..core.part import combined, partitioned, whole_number
 from ..core.paths import replace
 from .axes import Axis, axis
-from .batches import in_batches, progress_bar
+from .batches import in_batches
+from ..core.progress import progress_bar
 
 if TYPE_CHECKING:
     import xarray

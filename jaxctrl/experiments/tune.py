@@ -15,7 +15,8 @@ from ..core.divergence import watched
 from ..core.drawing import add_legend, panels
 from ..core.part import combined, partitioned, whole_number
 from ..core.paths import replace
-from .batches import in_batches, progress_bar
+from .batches import in_batches
+from ..core.progress import progress_bar
 from .box import Box
 
 # The half-widths of the boxes that the search draws from, around the best point so far.

@@ -15,7 +15,7 @@ class CartPole(Plant):
 
     `x0` is (p, θ, ṗ, θ̇), with θ from upright and positive when the pole leans towards −p, so that
     a positive force raises θ̈. With `track="cart"` the output is the whole state. With
-    `track="pole"` it is (θ, θ̇), a chain for feedback linearisation, and the cart goes where it must.
+    `track="pole"` it is (θ, θ̇), a chain for feedback linearisation, and the cart runs free.
     """
 
     cart_mass: Scalar = 1.0

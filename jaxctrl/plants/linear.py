@@ -32,7 +32,7 @@ class Linear(Plant):
     @classmethod
     def from_transfer_function(cls, num: ArrayLike | list, den: ArrayLike | list) -> "Linear":
         """The strictly proper num(s) / den(s), highest powers first, in controllable form."""
-        num, den = (_without_leading_zeros(coefficients) for coefficients in (num, den))
+        num, den = (_polynomial(coefficients) for coefficients in (num, den))
         if len(num) >= len(den):
             raise ValueError(
                 f"The numerator has degree {len(num) - 1} and the denominator {len(den) - 1}. A "
@@ -55,7 +55,7 @@ class Linear(Plant):
         return self.C @ x
 
 
-def _without_leading_zeros(coefficients: ArrayLike | list) -> Float[Array, " length"]:
+def _polynomial(coefficients: ArrayLike | list) -> Float[Array, " length"]:
     coefficients = jnp.atleast_1d(floats(coefficients))
     if coefficients.ndim != 1:
         raise ValueError(f"A polynomial is a list of numbers, not shape {coefficients.shape}.")

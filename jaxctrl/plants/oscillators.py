@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..core.part import Scalar, Vector
+from ..core.part import Abstract, Scalar, Vector
 from ..core.plant import Mechanical
 
 One = Float[Array, "1"]
@@ -15,7 +15,7 @@ One = Float[Array, "1"]
 class OneJoint(Mechanical):
     """A mechanical plant with one joint and a positive mass `m`."""
 
-    m: eqx.AbstractVar[Scalar]
+    m: Abstract[Scalar]
     units: ClassVar[dict[str, str]] = {"y": "m", "u": "N"}
 
     def validate(self) -> None:
@@ -61,7 +61,7 @@ class Duffing(OneJoint):
 
 
 class Pendulum(OneJoint):
-    """m l² q̈ = −m g l sin q − damping q̇ + u, with `x0` = (q, q̇) and q from hanging straight down."""
+    """m l² q̈ = −m g l sin q − damping q̇ + u, with `x0` = (q, q̇) and q = 0 hanging down."""
 
     m: Scalar = 1.0
     length: Scalar = 1.0

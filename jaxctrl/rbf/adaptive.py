@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from ..controllers import linearising
 from ..core.controller import ContinuousController
 from ..core.drawing import add_legend, draw_channels, panels
-from ..core.part import Matrix, PerChannel
+from ..core.part import Abstract, Matrix, PerChannel
 from ..core.paths import replace
 from ..core.plant import ControlAffine
 from ..core.sample import Sample
@@ -37,8 +37,8 @@ class Adaptive(ContinuousController):
     it uses them. A run can record `"r"`, `"weights"`, `"weight_norm"` and `"estimate"`.
     """
 
-    basis: eqx.AbstractVar[GaussianBasis]
-    law: eqx.AbstractVar[Any]
+    basis: Abstract[GaussianBasis]
+    law: Abstract[Any]
     weights: Matrix | None = eqx.field(default=None, kw_only=True)
 
     @abstractmethod

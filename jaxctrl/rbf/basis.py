@@ -43,7 +43,7 @@ class GaussianBasis(Part):
     def grid(
         cls, low: Any, high: Any, shape: Any, widths: Any = None, *, normalised: bool = False
     ) -> "GaussianBasis":
-        """`shape` centres along each axis, from `low` to `high`. Widths default to their spacing."""
+        """`shape` centres on each axis, from `low` to `high`. Widths default to their spacing."""
         low, high = _box(low, high)
         counts = [
             whole_number(n, "Each entry of shape", 2) for n in np.broadcast_to(shape, len(low))
@@ -90,7 +90,7 @@ class GaussianBasis(Part):
         def state(t: Array) -> Array:
             return jnp.concatenate([value_at(reference, t, n) for n in derivatives])
 
-        samples = np.asarray(jax.vmap(state)(np.linspace(0, seconds(duration, "duration"), 4001)))
+        samples = np.asarray(jax.vmap(state)(jnp.linspace(0, seconds(duration, "duration"), 4001)))
         return cls._covering(samples, samples.shape[1] // order, count)
 
     @classmethod

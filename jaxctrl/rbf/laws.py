@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from ..core.filter import Channels
-from ..core.part import Part, PerChannel, Scalar
+from ..core.part import Abstract, Part, PerChannel, Scalar
 from ..core.sample import Sample
 from ..filters import Delay, LowPass
 from .modifications import Modification, SigmaModification, Weights
@@ -36,7 +36,7 @@ class Adaptation(NamedTuple):
 class Law(Part):
     """A differential equation for the weights, and its sampled step."""
 
-    modifications: eqx.AbstractVar[Sequence[Modification]]
+    modifications: Abstract[Sequence[Modification]]
 
     def validate(self) -> None:
         chain = (

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..controllers.linearising import require_hurwitz, tracking
-from ..core.part import PerChannel, Scalar, concrete
+from ..core.part import Abstract, PerChannel, Scalar, concrete
 from ..core.sample import Sample
 from .adaptive import Adaptive, Inputs, Memory
 from .basis import GaussianBasis
@@ -24,8 +24,8 @@ def _leaky(F: float) -> Any:
 class LearnsGain(Adaptive):
     """Estimates g as ĝ = P̂ᵀψ at the rate `G`, from `g0`. The law's leak pulls it back there."""
 
-    Lambda: eqx.AbstractVar[Any]
-    g0: eqx.AbstractVar[Any]
+    Lambda: Abstract[Any]
+    g0: Abstract[Any]
 
     def validate(self) -> None:
         self.require_positive("g_low")

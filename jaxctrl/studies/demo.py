@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas
 from matplotlib import pyplot
@@ -14,11 +15,12 @@ from ..core.simulate import simulate
 from ..experiments.sweep import sweep
 from ..experiments.tune import tune
 from ..plants import VanDerPol
-from . import arm, oscillator
+from . import arm, laguerre, oscillator
+from ..laguerre import train
 
 
 def run(folder: Path) -> None:
-    for study in (_tracking, _sweep_and_tuning, _learning, _arm):
+    for study in (_tracking, _sweep_and_tuning, _learning, _arm, _laguerre):
         study(folder)
     print(f"\nThe plots are in {folder}")
 
@@ -126,9 +128,41 @@ def _arm(folder: Path) -> None:
         axes[0].semilogy(run.t, np.linalg.norm(run.error, axis=1), linewidth=1, label=name)
     axes[0].set_ylabel("‖error‖ (rad)")
     add_legend(axes[0])
-    composite.plot_estimate(runs["composite law"], arm.loop(composite).plant, axes[1:])
+    composite.plot_estimate(runs["composite law"], composite.model, axes[1:])
     _save(
         axes,
         folder / "arm.png",
         "RBF adaptive control of the arm, and the composite law's estimate",
+    )
+
+
+def _laguerre(folder: Path) -> None:
+    _heading("Laguerre: a noisy response, the networks' coefficients, and constrained MPC")
+    estimator = train(laguerre.family(), jax.random.key(0))
+    basis, t, (response,), (exact,) = laguerre.family(spread=0).draw(jax.random.key(1), 1)
+    found = {
+        "exact": exact,
+        "networks": estimator(response),
+        "Simpson's rule": basis.from_impulse(t, response),
+    }
+    names = [f"c{i + 1}" for i in range(basis.order)]
+    print(
+        pandas.DataFrame(np.array(list(found.values())), list(found), names).to_string(
+            float_format="{:.5f}".format
+        )
+    )
+    run = simulate(laguerre.loop(basis.plant(found["networks"])), 20.0)
+    print(
+        f"MPC on that model: peak input {abs(run.u[:120]).max():.3f}, final error {run.error[-1, 0]:.1e}"
+    )
+    _, axes = pyplot.subplots(3, figsize=(7, 7), layout="constrained")
+    axes[0].plot(t, response, ".", color="0.6", label="measured")
+    axes[0].plot(t, basis.impulse(found["networks"], t), label="from the networks")
+    axes[0].set(xlabel="time (s)", ylabel="impulse response")
+    add_legend(axes[0])
+    run.plot("tracking", "u", ax=axes[1:])
+    _save(
+        axes,
+        folder / "laguerre.png",
+        "Predictive control on the learned model; a load comes at 12 s",
     )

@@ -1,0 +1,49 @@
+"""A plant's linearisation, by autodiff."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import expm
+from jaxtyping import Array, Float
+
+from .plant import DiscretePlant, Plant
+
+
+class StateSpace(NamedTuple):
+    A: Float[Array, "states states"]
+    B: Float[Array, "states inputs"]
+    C: Float[Array, "outputs states"]
+
+
+def equilibrium(plant: Plant, x: Array | None, u: Array | None, inputs: int) -> tuple[Array, Array]:
+    """The point to linearise at, zero by default. `inputs` serves if the plant does not say."""
+    if not isinstance(plant, Plant):
+        raise TypeError(f"The model must be a plant, not {type(plant).__name__}.")
+    origin = (
+        jnp.zeros(jnp.size(plant.x0)),
+        jnp.zeros(plant.inputs or (inputs if u is None else len(u))),
+    )
+    for name, given, zero in zip(("state", "input"), (x, u), origin, strict=True):
+        if given is not None and given.shape != zero.shape:
+            raise ValueError(f"The plant's {name} has shape {zero.shape}, not {given.shape}.")
+    return origin[0] if x is None else x, origin[1] if u is None else u
+
+
+def state_space(plant: Plant, x: Array, u: Array, dt: float | None = None) -> StateSpace:
+    """The matrices at (x, u) and t = 0: for an input held over `dt`, or else in continuous time."""
+    t, is_sampled = jnp.zeros(()), isinstance(plant, DiscretePlant) and dt is not None
+    dynamics = plant.vector_field
+    if isinstance(plant, DiscretePlant) and dt is not None:
+        plant.require_dt(dt)
+        dynamics = plant.next_state
+    A, B = jax.jacfwd(lambda x, u: jnp.ravel(jnp.asarray(dynamics(t, x, u))), (0, 1))(x, u)
+    C = jax.jacfwd(lambda x: jnp.ravel(jnp.asarray(plant.output(t, x))))(x)
+    return StateSpace(*((A, B) if dt is None or is_sampled else held(A, B, dt)), C)
+
+
+def held(A: Array, B: Array, dt: float | Array) -> tuple[Array, Array]:
+    """The exact discrete system for an input that is held over `dt`."""
+    states, inputs = B.shape
+    block = expm(dt * jnp.block([[A, B], [jnp.zeros((inputs, states + inputs))]]), max_squarings=32)
+    return block[:states, :states], block[:states, states:]

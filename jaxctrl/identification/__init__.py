@@ -1,0 +1,1 @@
+"""From a record of inputs and an output to a linear model."""

@@ -1,0 +1,76 @@
+"""Generalised orthonormal bases: cascades of all-pass sections with free stable poles.
+
+The poles are given by *shapes*, numbers between −1 and 1. Each pair (b, c) is a Kautz section with
+the denominator z² + b (c − 1) z − c, which covers every stable pair of poles, real or complex. An
+odd one out is a Laguerre section with that pole. Equal real poles span the Laguerre basis.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+Shapes = Float[np.ndarray, " order"]
+
+
+def _denominators(shapes: Shapes) -> Iterator[np.ndarray]:
+    for b, c in zip(shapes[::2], shapes[1::2], strict=False):
+        yield np.array([1, b * (c - 1), -c])
+    if len(shapes) % 2:
+        yield np.array([1, -shapes[-1]])
+
+
+def poles_of(shapes: Shapes) -> np.ndarray:
+    return np.concatenate([np.roots(denominator) for denominator in _denominators(shapes)])
+
+
+def shapes_of(poles: np.ndarray) -> Shapes:
+    """The inverse of `poles_of`, for stable poles that are real or in conjugate pairs."""
+    real = np.sort(poles[poles.imag == 0].real)[::-1]
+    pairs = [(p, p.conjugate()) for p in poles[poles.imag > 0]] + list(
+        zip(real[::2], real[1::2], strict=False)
+    )
+    shapes = [((p + q).real / (1 + (p * q).real), -(p * q).real) for p, q in pairs]
+    return np.append(shapes, real[-1:] if len(real) % 2 else [])
+
+
+def filtered(
+    shapes: Shapes, signals: Float[np.ndarray, "signals time"]
+) -> Float[np.ndarray, "signals order time"]:
+    """Each signal through each function of the basis. Entry k is the state after input k."""
+    from scipy.signal import lfilter
+
+    states, row = np.empty((len(signals), len(shapes), signals.shape[1])), 0
+    for denominator in _denominators(shapes):
+        inner = lfilter([np.sqrt(1 - denominator[-1] ** 2)], denominator, signals)
+        if len(denominator) == 2:
+            states[:, row] = inner
+            break
+        b, c = shapes[row : row + 2]
+        states[:, row, 0], states[:, row, 1:] = 0, np.sqrt(1 - b**2) * inner[:, :-1]
+        states[:, row + 1] = inner
+        states[:, row + 1, 1:] -= b * inner[:, :-1]
+        row += 2
+        if row < len(shapes):
+            signals = lfilter(denominator[::-1], denominator, signals)
+    return states
+
+
+def realisation(shapes: Any) -> tuple[Float[Array, "order order"], Float[Array, " order"]]:
+    """A and B of x ← A x + B u, whose states are those of `filtered`."""
+    order = len(shapes)
+    system, signal = jnp.zeros((order, order + 1)), jnp.eye(order + 1)[-1]
+    for row in range(0, order, 2):
+        own, b = jnp.eye(order + 1)[row : row + 2], shapes[row]
+        if row == order - 1:
+            system = system.at[row].set(b * own[0] + jnp.sqrt(1 - b**2) * signal)
+            break
+        c = shapes[row + 1]
+        b_rest, c_rest = jnp.sqrt(1 - b**2), jnp.sqrt(1 - c**2)
+        turned = b_rest * own[0] - b * own[1]
+        system = system.at[row].set(b * own[0] + b_rest * own[1])
+        system = system.at[row + 1].set(c * turned + c_rest * signal)
+        signal = c_rest * turned - c * signal
+    return system[:, :-1], system[:, -1]

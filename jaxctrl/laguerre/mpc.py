@@ -1,0 +1,212 @@
+"""Model predictive control whose moves are a Laguerre expansion."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float
+
+from ..controllers.riccati import doubled
+from ..core.controller import Controller
+from ..core.part import Scalar, Vector, concrete, whole_number
+from ..core.plant import Plant
+from ..core.sample import Sample
+from ..core.state_space import equilibrium, state_space
+from .discrete import DiscreteLaguerre
+from .quadratic import nearest
+
+# Limits are checked at each of the first samples of the horizon, and then ever more sparsely.
+_CHECKS = 16
+# Breaking a soft limit costs this many times what a tracking error of that size does.
+_HARDNESS = 1e4
+# Each stretch of the horizon has its own slack. With only one, a limit that is broken already
+# would forbid any move that makes it worse before it makes it better.
+_STRETCHES = 3
+# Stands for an infinite limit, whose derivative would be NaN.
+_UNLIMITED = 1e15
+
+
+class Memory(NamedTuple):
+    estimate: Float[Array, " augmented"]
+    """(Δx, y), as predicted for this sample if the last input was not cut."""
+    u: Float[Array, " inputs"]
+
+
+class _Prediction(NamedTuple):
+    """The augmented model, and its outputs over the horizon as `free` x + `forced` η."""
+
+    A: Float[Array, "augmented augmented"]
+    B: Float[Array, "augmented inputs"]
+    moves: Float[Array, "horizon inputs variables"]
+    free: Float[Array, "horizon outputs augmented"]
+    forced: Float[Array, "horizon outputs variables"]
+
+
+class LaguerreMPC(Controller):
+    """Offset-free predictive control, with the future moves Δu(k + m) = L(m)ᵀη.
+
+    It minimises Σ Q (y − r)² over `horizon` samples plus R ηᵀη, which is R Σ Δu². `model` is any
+    plant, linearised at (`x_eq`, `u_eq`), zero by default. The input is kept within its limits at
+    every sample. Output limits are soft, so one that cannot be met still leaves an input.
+
+    Attributes:
+        pole: How slowly the moves decay, from 0 to 1. With `order` it sets their shape.
+        Q: The weight of each tracked output's error.
+        R: The weight of each input's moves.
+        u_rate: The most that the input may change per second.
+        y_min: A limit on every output of the model, or on each, with infinities for none.
+        u0: The input before the run. By default it is zero, or the nearest limit.
+        noise: The observer's guess of the measurement noise, relative to what a unit step of the
+            input does to the output. Raise it for a calmer and slower observer.
+    """
+
+    model: Plant
+    order: int = eqx.field(static=True, default=6)
+    pole: Scalar = 0.7
+    horizon: int = eqx.field(static=True, default=100)
+    Q: Vector = 1.0
+    R: Vector = 0.1
+    u_min: Vector = eqx.field(default=-np.inf, kw_only=True)
+    u_max: Vector = eqx.field(default=np.inf, kw_only=True)
+    u_rate: Vector = eqx.field(default=np.inf, kw_only=True)
+    y_min: Vector | None = eqx.field(default=None, kw_only=True)
+    y_max: Vector | None = eqx.field(default=None, kw_only=True)
+    u0: Vector = eqx.field(default=0.0, kw_only=True)
+    noise: Scalar = eqx.field(default=0.3, kw_only=True)
+    x_eq: Vector | None = eqx.field(default=None, kw_only=True)
+    u_eq: Vector | None = eqx.field(default=None, kw_only=True)
+
+    def validate(self) -> None:
+        object.__setattr__(self, "order", DiscreteLaguerre(self.order, self.pole).order)
+        object.__setattr__(self, "horizon", whole_number(self.horizon, "horizon", least=1))
+        self.require_positive("R", "u_rate", "noise")
+        self.require_positive("Q", or_zero=True)
+        for name in "uy":
+            low, high = getattr(self, f"{name}_min"), getattr(self, f"{name}_max")
+            if low is not None and high is not None:
+                low, high = concrete(low), concrete(high)
+                if low is not None and high is not None and not np.all(low < high):
+                    raise ValueError(f"{name}_min ({low}) must be below {name}_max ({high}).")
+
+    def gain(self, dt: float, tracked: int | None = None) -> Float[Array, "inputs augmented"]:
+        """The K of Δu = −K (Δx, y − r) while no limit binds. By default all outputs are tracked."""
+        prediction = self._prediction(dt, tracked or 1)
+        root, pull = self._cost(prediction, tracked or prediction.free.shape[1])
+        return prediction.moves[0] @ solve_triangular(root.T, pull)
+
+    def init(self, sample: Sample) -> Memory:
+        A, B, _, free, _ = self._prediction(sample.dt, len(sample.reference()))
+        counts = dict.fromkeys(("R", "u_min", "u_max", "u_rate", "u0"), B.shape[1])
+        counts |= {"Q": len(sample.reference()), "y_min": len(sample.y), "y_max": len(sample.y)}
+        if free.shape[1] != len(sample.y):
+            raise ValueError(
+                f"The model has {free.shape[1]} output(s), and the plant {len(sample.y)}."
+            )
+        for name, count in counts.items():
+            if (value := getattr(self, name)) is not None and len(value) not in (1, count):
+                raise ValueError(
+                    f"LaguerreMPC.{name} has shape {value.shape} for {count} channel(s)."
+                )
+        u = jnp.clip(jnp.broadcast_to(self.u0, B.shape[1]), self.u_min, self.u_max)
+        return Memory(jnp.pad(sample.y, (len(A) - len(sample.y), 0)), u)
+
+    def step(self, state: Memory, sample: Sample) -> tuple[Float[Array, " inputs"], Memory]:
+        reference, outputs = sample.reference(), len(sample.y)
+        prediction = self._prediction(sample.dt, len(reference))
+        estimate, last = state.estimate + prediction.B @ sample.cut, state.u + sample.cut
+        estimate += self._observer(prediction) @ (sample.y - estimate[-outputs:])
+        last = jnp.clip(last, self.u_min, self.u_max)
+
+        # In the variables z = rootᵀη the cost is the squared distance from its free minimum.
+        root, pull = self._cost(prediction, len(reference))
+        error = estimate - jnp.pad(reference, (len(estimate) - outputs, outputs - len(reference)))
+        G, h = self._limits(prediction, root, estimate, last, sample.dt)
+        best = jnp.pad(-pull @ error, (0, G.shape[1] - len(root)))
+        sizes = _lengths(G)
+        z = nearest(best, G / sizes[:, None], jnp.minimum(h, _UNLIMITED) / sizes)[: len(root)]
+        move = solve_triangular(root, prediction.moves[0].T, lower=True).T @ z
+
+        reach = self.u_rate * sample.dt
+        u = jnp.clip(last + jnp.clip(move, -reach, reach), self.u_min, self.u_max)
+        return u, Memory(prediction.A @ estimate + prediction.B @ (u - last), u)
+
+    def _prediction(self, dt: float, inputs: int) -> _Prediction:
+        A, B, C = state_space(
+            self.model, *equilibrium(self.model, self.x_eq, self.u_eq, inputs), dt
+        )
+        (states, inputs), outputs = B.shape, len(C)
+        A = jnp.block([[A, jnp.zeros((states, outputs))], [C @ A, jnp.eye(outputs)]])
+        B, functions = jnp.vstack([B, C @ B]), DiscreteLaguerre(self.order, self.pole)(self.horizon)
+        moves = jnp.einsum("ij,mn->mijn", jnp.eye(inputs), functions).reshape(
+            self.horizon, inputs, -1
+        )
+
+        def advance(carry: tuple[Array, Array], move: Array) -> tuple[Any, Any]:
+            free, forced = carry[0] @ A, A @ carry[1] + B @ move
+            return (free, forced), (free, forced[states:])
+
+        start = jnp.eye(outputs, len(A), states), jnp.zeros((len(A), moves.shape[2]))
+        return _Prediction(A, B, moves, *lax.scan(advance, start, moves)[1])
+
+    def _cost(self, prediction: _Prediction, tracked: int) -> tuple[Array, Array]:
+        """For ½ηᵀΩη + ηᵀΨx: the Cholesky factor of Ω, and Ψ divided by it."""
+        free, forced = prediction.free[:, :tracked], prediction.forced[:, :tracked]
+        weighted = self.Q[:, None] * forced
+        effort = jnp.repeat(jnp.broadcast_to(self.R, prediction.B.shape[1]), self.order)
+        root = jnp.linalg.cholesky(jnp.einsum("moi,moj->ij", weighted, forced) + jnp.diag(effort))
+        return root, solve_triangular(root, jnp.einsum("moi,moj->ij", weighted, free), lower=True)
+
+    def _observer(self, prediction: _Prediction) -> Float[Array, "augmented outputs"]:
+        """The steady Kalman gain for disturbances that wander at the inputs and at the outputs."""
+        A, B, outputs = prediction.A, prediction.B, prediction.free.shape[1]
+        C, scales = jnp.eye(outputs, len(A), len(A) - outputs), _output_scales(prediction)
+        wander, noise = (
+            B @ B.T + (C.T * (0.01 * scales) ** 2) @ C,
+            jnp.diag((self.noise * scales) ** 2),
+        )
+        P = doubled(A.T, C.T @ jnp.linalg.solve(noise, C), wander)
+        return jnp.linalg.solve(C @ P @ C.T + noise, C @ P).T
+
+    def _limits(
+        self, prediction: _Prediction, root: Array, estimate: Array, last: Array, dt: float
+    ) -> tuple[Array, Array]:
+        """G and h of G (z, slacks) ≤ h."""
+        checks = np.unique(np.geomspace(1, self.horizon, _CHECKS).round().astype(int)) - 1
+        moves, totals = prediction.moves[checks], jnp.cumsum(prediction.moves, axis=0)[checks]
+        limits = [(moves, self.u_rate * dt), (-moves, self.u_rate * dt)]
+        limits += [(totals, self.u_max - last), (-totals, last - self.u_min)]
+        hard = sum(rows.shape[0] * rows.shape[1] for rows, _ in limits)
+        checks = np.unique(np.geomspace(1, self.horizon, 3 * _CHECKS).round().astype(int)) - 1
+        forced, free = prediction.forced[checks], prediction.free[checks] @ estimate
+        limits += [] if self.y_max is None else [(forced, self.y_max - free)]
+        limits += [] if self.y_min is None else [(-forced, free - self.y_min)]
+
+        G = jnp.concatenate([rows.reshape(-1, len(root)) for rows, _ in limits])
+        h = jnp.concatenate(
+            [jnp.broadcast_to(room, rows.shape[:2]).ravel() for rows, room in limits]
+        )
+        G = solve_triangular(root, G.T, lower=True).T
+        if len(G) == hard:
+            return G, h
+        scales = _output_scales(prediction)
+        size = jnp.sqrt(
+            _HARDNESS * self.horizon * jnp.sum(self.Q * scales[: len(self.Q)] ** 2) + self.R.sum()
+        )
+        stretch = np.eye(_STRETCHES)[np.arange(len(checks)) * _STRETCHES // len(checks)]
+        slacks = jnp.kron(stretch, jnp.diag(-scales / size))
+        slacks = jnp.tile(slacks, ((len(G) - hard) // len(slacks), 1))
+        return jnp.hstack([G, jnp.pad(slacks, ((hard, 0), (0, 0)))]), h
+
+
+def _lengths(rows: Array) -> Array:
+    squares = jnp.sum(rows**2, axis=-1)
+    return jnp.sqrt(jnp.where(squares > 1e-30, squares, 1))
+
+
+def _output_scales(prediction: _Prediction) -> Float[Array, " outputs"]:
+    """The most that a unit step of the inputs does to each output within the horizon."""
+    steps = (prediction.free @ prediction.B).transpose(1, 0, 2)
+    return _lengths(abs(steps).max(axis=1))

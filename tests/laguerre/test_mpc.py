@@ -1,0 +1,135 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from parts import finite_difference
+from scipy import optimize, signal
+
+from hypothesis import given
+from hypothesis import strategies as st
+import jaxctrl as jc
+from jaxctrl.laguerre.quadratic import nearest
+from jaxctrl.studies import laguerre as study
+
+RICCATI = np.array([15.2520519301, 3.2173677782, 2.6500239049])
+
+
+def test_the_gain_matches_the_table_and_converges_to_the_riccati_gain():
+    def gain(order):
+        return jc.LaguerreMPC(study.plant(), order, pole=0.7, horizon=100, R=0.1).gain(0.1)[0]
+
+    assert_allclose(gain(4), [14.8524963054, 3.1496635059, 2.5819800909], rtol=1e-9)
+    assert_allclose(np.linalg.norm(gain(8) - RICCATI) / np.linalg.norm(RICCATI), 4.2e-4, rtol=0.05)
+    assert_allclose(gain(20), RICCATI, rtol=3e-9)
+
+
+def test_constrained_moves_match_an_independent_solver():
+    """SLSQP on the problem as it is defined, with predictions by plain simulation."""
+    horizon, order, plant = 12, 4, study.plant()
+    controller = jc.LaguerreMPC(plant, order, 0.6, horizon, u_min=-1, u_max=3, u_rate=12)
+    run = jc.simulate(jc.Loop(plant, controller, jc.Step(1) + jc.Step(-1.2, at=2), 0.1), 4.0)
+    system = signal.cont2discrete(
+        (*map(np.array, (plant.A, plant.B, plant.C)), np.zeros((1, 1))), 0.1
+    )
+    L, last = np.array(jc.DiscreteLaguerre(order, 0.6)(horizon)), 0.0
+    for x, r, u in zip(*map(np.array, (run.x, run.reference[:, 0], run.u[:, 0])), strict=True):
+        free = signal.dlsim(system, np.full(horizon + 1, last), x0=x)[1][1:, 0] - r
+        forced = np.stack(
+            [signal.dlsim(system, np.append(np.cumsum(f), 0))[1][1:, 0] for f in L.T], 1
+        )
+        H, g = forced.T @ forced + 0.1 * np.eye(order), forced.T @ free
+        limits = [
+            optimize.LinearConstraint(L, -1.2, 1.2),
+            optimize.LinearConstraint(L.cumsum(0), -1 - last, 3 - last),
+        ]
+        best = optimize.minimize(
+            lambda z, H=H, g=g: (z @ H @ z / 2 + g @ z, H @ z + g),
+            np.zeros(order),
+            jac=True,
+            method="SLSQP",
+            constraints=limits,
+            tol=1e-14,
+        )
+        assert_allclose(u - last, L[0] @ best.x, atol=1e-6)
+        last = u
+    assert np.isclose(run.u, 3).any()
+    assert np.isclose(np.diff(run.u, axis=0), -1.2).any()
+
+
+@pytest.mark.parametrize("x64", [True, False])
+def test_limits_hold_and_no_offset_remains_with_a_wrong_model_and_a_load(x64):
+    with jax.enable_x64(x64):
+        model = jc.plants.Linear.from_transfer_function([1.3], [1, 3, 2])
+        run = jc.simulate(study.loop(model, y_max=1.02), 30.0)
+        u = np.array(run.u[:, 0] - 1.5 * (np.arange(301) >= 120))
+        assert 3.999 < abs(u).max() < 4 + 1e-6
+        assert abs(np.diff(u)).max() < 1 + 1e-6
+        assert abs(run.error[np.array([59, -1])]).max() < 5e-3
+        assert abs(run.error[-1, 0]) < 1e-5
+
+
+@pytest.mark.parametrize("x64", [True, False])
+def test_output_limits_are_kept_if_they_can_be_and_leave_an_input_if_not(x64):
+    with jax.enable_x64(x64):
+        assert 0.79 < jc.simulate(study.loop(study.plant(), y_max=0.8), 6.0).y.max() < 0.802
+        for limit in (5, 1e4):
+            run = jc.simulate(study.loop(study.plant(), y_min=limit), 10.0)
+            assert run.ok
+            assert abs(run.u).max() <= 4
+            assert_allclose(run.u[-1], 4, rtol=1e-3)
+
+
+def test_two_inputs_with_limits_of_their_own():
+    plant = jc.plants.Linear([[-1, 0.5], [0.2, -2]], [[1, 0.3], [-0.4, 1]])
+    controller = jc.LaguerreMPC(
+        plant,
+        R=[0.1, 0.5],
+        u_min=[0.1, -np.inf],
+        u_max=[1.2, 2.5],
+        u_rate=[np.inf, 3],
+        y_max=[np.inf, 0.9],
+    )
+    run = jc.simulate(jc.Loop(plant, controller, [1, 0.8], 0.1), 15.0)
+    assert np.all((run.u >= np.array([0.1, -9])) & (run.u <= np.array([1.2, 2.5])))
+    assert abs(np.diff(run.u[:, 1])).max() < 0.3 + 1e-12
+    assert abs(run.error[-1]).max() < 1e-6
+
+
+def cost(loop):
+    run = jc.simulate(loop, 15.0)
+    return jnp.mean(run.error**2) + 0.1 * jnp.mean(jnp.diff(run.u, axis=0) ** 2)
+
+
+def test_gradients_through_active_limits_match_finite_differences():
+    loop = study.loop(study.plant(), y_max=0.95, u_min=-np.inf)
+    paths = [
+        f"controller.{name}" for name in ("pole", "R", "Q", "u_max", "u_rate", "y_max", "noise")
+    ]
+    start = np.array([jc.parameters(loop)[path].item() for path in paths])
+    function = jax.jit(lambda x: cost(jc.replace(loop, dict(zip(paths, x, strict=True)))))
+    gradient = jax.grad(function)(start)
+    assert_allclose(gradient, finite_difference(function, start, 1e-5), rtol=2e-4, atol=1e-8)
+    assert_allclose(jax.jacfwd(function)(start), gradient, rtol=1e-5)
+
+
+def test_tune_sets_the_pole_and_the_weight():
+    loop = study.loop(study.plant(), order=2, pole=0.1, R=20)
+    tuned = jc.tune(
+        cost, loop, {"controller.pole": (0, 0.95), "controller.R": (0.01, 100)}, search=0, steps=40
+    )
+    assert tuned.cost < 0.9 * cost(loop)
+
+
+@given(seed=st.integers(0, 10_000))
+def test_the_nearest_point_meets_the_optimality_conditions(seed):
+    rng = np.random.default_rng(seed)
+    G = rng.normal(size=(20, 5))[rng.integers(20, size=30)]  # Some constraints are repeated.
+    G, h, point = (
+        G / np.linalg.norm(G, axis=1, keepdims=True),
+        rng.integers(0, 3, 30) / 2,
+        5 * rng.normal(size=5),
+    )
+    x = np.array(jax.jit(nearest)(point, G, h))
+    assert (G @ x - h).max() < 1e-12
+    assert optimize.nnls(np.c_[G[G @ x - h > -1e-9].T, np.zeros(5)], point - x)[1] < 1e-10
