@@ -1,16 +1,13 @@
 """Differentiable control research in JAX: simulate a closed loop, sweep it, and tune it."""
 
-from . import laguerre, plants
-from .laguerre.basis import Laguerre
-from .laguerre.discrete import DiscreteLaguerre
-from .laguerre.filters import DiscreteLaguerreFilter, LaguerreFilter
-from .laguerre.mpc import LaguerreMPC
+from . import laguerre, metrics, plants
 from .cells.cell_model import CellModel
 from .cells.correction import Correction
 from .cells.learning import Merging
 from .cells.rotation_cells import RotationCells
 from .controllers.fixed_point import FixedPoint
 from .controllers.inverse_model import InverseModel
+from .controllers.linear import LinearController, OpenLoop
 from .controllers.linearising import FeedbackLinearisation
 from .controllers.lqr import LQR
 from .controllers.model_based import ComputedTorque, SlidingMode
@@ -26,19 +23,28 @@ from .core.signal import Signal
 from .core.simulate import simulate
 from .core.solvers import RK4
 from .core.trajectory import Trajectory
+from .experiments.batches import Interrupted
+from .experiments.cases import Cases
+from .experiments.linearise import Linearisation, linearise
 from .experiments.sweep import sweep
 from .experiments.tune import Tuned, tune
 from .filters import Delay, Disturbance, LowPass, Noise, Quantiser, RateLimit, Saturation
+from .identification.identify import identify
+from .identification.model import Identified
+from .laguerre.basis import Laguerre
+from .laguerre.discrete import DiscreteLaguerre
+from .laguerre.filters import DiscreteLaguerreFilter, LaguerreFilter
+from .laguerre.mpc import LaguerreMPC
 from .rbf.adaptive import RBFAdaptive
 from .rbf.basis import GaussianBasis
 from .rbf.laws import CompositeLaw, GradientLaw
 from .rbf.modifications import DeadZone, EModification, Projection, SigmaModification
 from .rbf.unknown_gain import RBFPassivity, RBFRegularised, RBFUnknownGain
-from .identification.identify import identify
-from .identification.model import Identified
-from .references import Sine, Spline, Step
+from .references import Samples, Sine, Spline, Step
+from .storage import load, save
 
 __all__ = [
+    "Cases",
     "CellModel",
     "Clock",
     "CompositeLaw",
@@ -61,16 +67,20 @@ __all__ = [
     "GaussianBasis",
     "GradientLaw",
     "Identified",
+    "Interrupted",
     "InverseModel",
     "LQR",
     "Laguerre",
     "LaguerreFilter",
     "LaguerreMPC",
+    "LinearController",
+    "Linearisation",
     "Loop",
     "LowPass",
     "Mechanical",
     "Merging",
     "Noise",
+    "OpenLoop",
     "PID",
     "Plant",
     "Projection",
@@ -83,6 +93,7 @@ __all__ = [
     "RateLimit",
     "RotationCells",
     "Sample",
+    "Samples",
     "Saturation",
     "SigmaModification",
     "Signal",
@@ -94,9 +105,13 @@ __all__ = [
     "Tuned",
     "identify",
     "laguerre",
+    "linearise",
+    "load",
+    "metrics",
     "parameters",
     "plants",
     "replace",
+    "save",
     "simulate",
     "simulate_continuous",
     "sweep",

@@ -6,7 +6,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
 from .core.filter import Channels, ContinuousFilter, Filter
@@ -58,10 +57,8 @@ class Delay(Filter):
     def step(
         self, state: Float[Array, "steps channels"], signal: Channels, clock: Clock
     ) -> tuple[Channels, Float[Array, "steps channels"]]:
-        if self.steps == 0:
-            return signal, state
-        slot = clock.k % self.steps
-        return state[slot], lax.dynamic_update_index_in_dim(state, signal, slot, 0)
+        line = jnp.vstack([state, signal])
+        return line[0], line[1:]
 
 
 class Noise(Filter):

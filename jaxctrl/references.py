@@ -1,10 +1,12 @@
 """References. Any function of time is one too, and so is a constant."""
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from .core.loop import seconds
 from .core.part import PerChannel, Vector, concrete
 from .core.signal import Signal
 
@@ -38,6 +40,34 @@ class Step(Signal):
         return jnp.where(t >= self.at - rounding, self.size, 0)
 
 
+class Samples(Signal):
+    """Recorded `values`, as `(time,)` or `(time, channel)`, each held for `dt`. The last one stays."""
+
+    values: Float[ArrayLike, "time *channels"]
+    dt: float = eqx.field(static=True, converter=lambda dt: seconds(dt, "Samples.dt"))
+
+    def validate(self) -> None:
+        if np.ndim(self.values) not in (1, 2) or not np.size(self.values):
+            raise ValueError(
+                f"Samples must be (time,) or (time, channel), not {np.shape(self.values)}."
+            )
+        _require_finite(self.values, "Samples.values")
+
+    def __call__(self, t: Float[ArrayLike, ""]) -> Float[Array, "*channels"]:
+        # k * dt may round to just below the sample that was meant.
+        position = jnp.asarray(t, float) / self.dt * (1 + 4 * jnp.finfo(jnp.result_type(float)).eps)
+        return jnp.asarray(self.values)[
+            jnp.clip(position, 0, np.shape(self.values)[0] - 1).astype(int)
+        ]
+
+
+def _require_finite(values: ArrayLike, label: str) -> None:
+    if (known := concrete(values)) is not None and not np.isfinite(known).all():
+        raise ValueError(
+            f"{label} must be finite, but row {np.argwhere(~np.isfinite(known))[0, 0]} is not."
+        )
+
+
 class Spline(Signal):
     """The cubic spline through `values`, given as `(time,)` or `(time, channel)`.
 
@@ -59,9 +89,7 @@ class Spline(Signal):
             raise ValueError(
                 f"Spline.times must increase, but entry {rising.argmin() + 1} does not."
             )
-        if (values := concrete(self.values)) is not None and not np.isfinite(values).all():
-            row = np.argwhere(~np.isfinite(values))[0, 0]
-            raise ValueError(f"Spline.values must be finite, but row {row} is not.")
+        _require_finite(self.values, "Spline.values")
 
     def __call__(self, t: Float[ArrayLike, ""]) -> Float[Array, " channels"]:
         times, values = self.times, jnp.reshape(self.values, (len(self.times), -1))

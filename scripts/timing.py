@@ -15,7 +15,7 @@ def timed(function, budget=1.5):
         return result, time.perf_counter() - start
 
     (result, first), (_, warm) = once(), once()
-    repeats = int(np.clip(budget / warm, 2, 200))
+    repeats = int(min(budget / warm, 200))
     return result, first, np.median([warm, *(once()[1] for _ in range(repeats))])
 
 

@@ -1,9 +1,11 @@
+import json
 import subprocess
 import sys
-import json
+
 import numpy as np
 from scipy import signal
 from typer.testing import CliRunner
+
 from jaxctrl.cli import app
 
 

@@ -2,9 +2,9 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from parts import Feedforward, integrator, through
 
 import jaxctrl as jc
+from parts import Feedforward, integrator, through
 
 WAVE = jc.Sine(2, 7, 0.4)
 

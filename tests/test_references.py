@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from parts import through
 from scipy.interpolate import CubicSpline
 
 import jaxctrl as jc
 from jaxctrl.core.signal import value_at
+from parts import through
 
 
 def test_sums_and_their_derivatives():

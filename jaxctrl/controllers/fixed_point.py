@@ -42,7 +42,7 @@ class FixedPoint(ModelBased):
 
     def _adapted(self, desired: Joints, state: Memory, seen: Observation) -> tuple[Joints, Memory]:
         age, observed = len(state.commands), seen.acceleration
-        cause, _ = Delay(age).step(state.commands, desired, seen.clock)
+        cause = state.commands[0]
         radius = _RADIUS_MARGIN * (1 + sum(abs(x).sum() for x in (cause, observed, desired)))
         whole = Rotation.between(observed, desired, radius)
         turned = Rotation.by(whole.e_a, whole.e_b, self.fraction * whole.angle)(cause, radius)[:-1]

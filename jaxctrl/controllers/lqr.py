@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -11,8 +10,8 @@ from ..core.controller import ContinuousController
 from ..core.part import Vector, concrete
 from ..core.plant import DiscretePlant, Plant
 from ..core.sample import Sample
-from .riccati import continuous_gain, discrete_gain
 from ..core.state_space import equilibrium, state_space
+from .riccati import continuous_gain, discrete_gain
 
 
 class LQR(ContinuousController):

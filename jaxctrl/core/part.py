@@ -1,6 +1,7 @@
 """The base class of plants, controllers, filters and references."""
 
 import dataclasses
+import textwrap
 from collections.abc import Hashable
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     # Fields take numbers, lists or arrays and hold arrays, which no single static type says.
     Scalar = Vector = Matrix = PerChannel = Any
     # A field that subclasses must have. Type checkers would take it for an argument of `__init__`.
-    from typing import ClassVar as Abstract  # noqa: F401
+    from typing import ClassVar as Abstract
 else:
     Abstract = eqx.AbstractVar
     Scalar = Float[Array, ""]
@@ -50,6 +51,14 @@ class Part(eqx.Module):
             if "validate" in vars(parent):
                 vars(parent)["validate"](self)
 
+    def __repr__(self) -> str:
+        values = {field.name: getattr(self, field.name, None) for field in dataclasses.fields(self)}
+        items = [f"{name}={brief(value)}" for name, value in values.items() if value is not None]
+        if len(line := f"{type(self).__name__}({', '.join(items)})") <= 88 and "\n" not in line:
+            return line
+        body = textwrap.indent(",\n".join(items), "    ")
+        return f"{type(self).__name__}(\n{body},\n)"
+
     def validate(self) -> None:
         """Refuse bad fields. Each class's own runs when a part is made, and after `replace`."""
 
@@ -71,6 +80,25 @@ class Part(eqx.Module):
                     f"{value.shape}, but it acts on {count} channel(s). "
                     "Give one number, or one for each channel."
                 )
+
+
+def brief(value: Any) -> str:
+    """A short description: small arrays by their numbers, large ones by their shape."""
+    if isinstance(value, jax.tree_util.Partial):
+        return getattr(value.func, "__name__", "function")
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{name!r}: {brief(item)}' for name, item in value.items())}}}"
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(brief, value))}]"
+    if not eqx.is_array(value):
+        return (
+            repr(value)
+            if isinstance(value, Part) or not isinstance(value, eqx.Module)
+            else type(value).__name__
+        )
+    if value.size > 6 or not is_numeric(value) or (known := concrete(value)) is None:
+        return f"array{list(value.shape)}"
+    return brief(list(known)) if known.ndim else f"{known:.6g}"
 
 
 def is_structure(field: dataclasses.Field) -> bool:

@@ -1,5 +1,6 @@
 """The result of a run."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -47,9 +48,12 @@ class Trajectory(eqx.Module):
 
     def to_xarray(self) -> "xarray.Dataset":
         """The signals as labelled data. Axes from `vmap` come first, as `run_0`, `run_1`, …"""
+        return self.labelled([f"run_{axis}" for axis in range(self.ok.ndim)])
+
+    def labelled(self, runs: Sequence[str]) -> "xarray.Dataset":
+        """`to_xarray`, with these names for the axes of the batch."""
         import xarray
 
-        runs = [f"run_{axis}" for axis in range(self.ok.ndim)]
         channels = {"x": "state", "y": "output", "u": "input"}
         channels |= {"reference": "tracked", "error": "tracked"}
         variables: dict[str, Any] = {"ok": (runs, np.asarray(self.ok))}
@@ -57,8 +61,10 @@ class Trajectory(eqx.Module):
             own = [f"{name}_{axis}" for axis in range(signal.ndim - self.t.ndim)]
             dimensions = [*runs, "t", *([channels[name]] if name in channels else own)]
             variables[name] = (dimensions, np.asarray(signal))
-        times = np.asarray(self.t).reshape(-1, self.t.shape[-1])[0]
-        return xarray.Dataset(variables, coords={"t": ("t", times, {"units": "s"})})
+        times = np.asarray(self.t).reshape(-1, self.t.shape[-1])
+        if not np.all(times == times[0]):
+            raise ValueError("These runs have different times, so they cannot share one axis.")
+        return xarray.Dataset(variables, coords={"t": ("t", times[0], {"units": "s"})})
 
     def plot(self, *signals: str, ax: Any = None, label: str | None = None) -> Any:
         """Plot signals against time, one panel each, and return the panels.

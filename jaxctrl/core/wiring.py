@@ -10,9 +10,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from .filter import Filter
 from .loop import Loop
 from .plant import DiscretePlant
-from .solvers import advance
 from .sample import Actuation, Clock, Sample
 from .signal import value_at
+from .solvers import advance
 
 Respond = Callable[..., tuple[Array, PyTree]]
 

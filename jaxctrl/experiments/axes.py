@@ -1,31 +1,84 @@
 """The axes of a sweep."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from ..core.part import is_numeric
-from ..core.paths import is_parameter, lookup
+from ..core.divergence import Watched, watched
+from ..core.part import is_numeric, whole_number
+from ..core.paths import is_parameter, lookup, replace
+from .cases import Cases
 
 
 class Axis(NamedTuple):
-    """The values that one path takes. An array is batched; a list is compiled value by value."""
+    """One dimension. Arrays of values are batched; a list is compiled value by value."""
 
-    path: str
-    values: np.ndarray | list[Any]
+    name: str
+    values: dict[str, Any]
+    """The values of each path that moves along it."""
     labels: np.ndarray
 
     @property
     def is_batched(self) -> bool:
-        return isinstance(self.values, np.ndarray)
+        return all(isinstance(values, np.ndarray) for values in self.values.values())
+
+    def at(self, index: Any) -> dict[str, Any]:
+        return {path: values[index] for path, values in self.values.items()}
 
 
-def axis(loop: PyTree, path: str, given: Any) -> Axis:
+def seed_axis(seeds: int) -> Axis:
+    numbers = np.arange(whole_number(seeds, "seeds", least=1))
+    return Axis("seed", {"seed": numbers.astype(np.uint32)}, numbers)
+
+
+def axes_of(
+    loop: PyTree, values: Mapping[str, Any] | Cases, seeds: int | None
+) -> tuple[list[Axis], dict[str, Any]]:
+    """The axes of a sweep, and their coordinates for xarray."""
+    axes, coordinates = [], {}
+    for name, given in ({"case": values} if isinstance(values, Cases) else values).items():
+        if isinstance(given, Cases):
+            parts = [_axis(loop, *item) for item in given.values.items()]
+            axes.append(
+                Axis(
+                    name,
+                    {part.name: part.values[part.name] for part in parts},
+                    np.arange(len(given)),
+                )
+            )
+            coordinates |= {part.name: (name, part.labels) for part in parts}
+        else:
+            axes.append(_axis(loop, name, given))
+    axes += [] if seeds is None else [seed_axis(seeds)]
+    paths = Counter(path for axis in axes for path in axis.values)
+    if paths and (most := paths.most_common(1)[0])[1] > 1:
+        raise ValueError(f"{most[0]!r} is on more than one axis.")
+    return axes, {axis.name: axis.labels for axis in axes} | coordinates
+
+
+def grid_cases(axes: list[Axis], numbers: np.ndarray) -> dict[str, np.ndarray]:
+    """The values of the cases with these numbers, counted in C order over batched axes."""
+    indices = np.unravel_index(numbers, [len(axis.labels) for axis in axes]) if axes else ()
+    return {
+        path: x for axis, i in zip(axes, indices, strict=True) for path, x in axis.at(i).items()
+    }
+
+
+def watched_case(fn: Callable[..., Any], loop: PyTree, changes: dict[str, Any]) -> Watched:
+    """`fn` on the changed loop, with a key if the case has a seed."""
+    keys = [jax.random.key(changes["seed"])] if "seed" in changes else []
+    return watched(
+        fn, replace(loop, {path: x for path, x in changes.items() if path != "seed"}), *keys
+    )
+
+
+def _axis(loop: PyTree, path: str, given: Any) -> Axis:
     lookup(loop, path)
     is_array = hasattr(given, "__array__")
     if not np.iterable(given) or isinstance(given, str):
@@ -45,8 +98,8 @@ def axis(loop: PyTree, path: str, given: Any) -> Axis:
     else:
         labels = _names(values)
     if is_table and is_parameter(loop, path):
-        return Axis(path, np.asarray(values, jnp.result_type(float)), labels)
-    return Axis(path, values.tolist() if isinstance(values, np.ndarray) else values, labels)
+        return Axis(path, {path: np.asarray(values, jnp.result_type(float))}, labels)
+    return Axis(path, {path: values.tolist() if isinstance(values, np.ndarray) else values}, labels)
 
 
 def _names(values: Iterable[Any]) -> np.ndarray:

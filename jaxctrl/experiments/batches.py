@@ -1,13 +1,15 @@
-"""Evaluating one function for many cases, in batches, on all cores."""
+"""Evaluating one function for many cases, in batches, on all cores and devices."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from math import ceil
+from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jaxtyping import Int, PyTree
 
 from ..core.compiler.kernel import LANES
@@ -16,18 +18,44 @@ from ..core.memory import available_bytes, require_memory
 
 # The share of free memory that the batches in flight may take together.
 _MEMORY_SHARE = 0.25
+# Enough cases to fill a GPU, and few enough to keep the progress bar and Ctrl-C alive.
+_WIDEST_ON_GPU = 1 << 17
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a sweep or a tuning. `partial` is the result of what was done."""
+
+    def __init__(self, partial: Any) -> None:
+        super().__init__("What was done is this exception's `partial`: `sys.last_value.partial`.")
+        self.partial = partial
+
+
+def least_of_all_hosts(number: int) -> int:
+    """Hosts must agree on every size, or they would run different programs."""
+    if jax.process_count() == 1:
+        return number
+    return int(np.min(multihost_utils.process_allgather(np.int32(min(number, 2**31 - 1)))))
 
 
 def in_batches(
-    staged: Staged, count: int, cases_at: Callable[[Int[np.ndarray, " cases"]], PyTree]
+    staged: Staged,
+    count: int,
+    cases_at: Callable[[Int[np.ndarray, " cases"]], PyTree],
+    first: int = 0,
 ) -> Iterator[tuple[slice, PyTree]]:
-    """The results for cases 0 to `count`, in order, a batch at a time."""
+    """The results for the cases from `first` to `count`, in order, a batch at a time."""
+    if first >= count:
+        return
     require_memory(staged.bytes_per_case, "One case", "Keep fewer samples with `save_every`.")
-    on_cpu = jax.default_backend() == "cpu"
-    fitting = max(int(_MEMORY_SHARE * available_bytes() / staged.bytes_per_case), 1)
-    threads = min(os.cpu_count() or 1, count, fitting) if on_cpu else 1
-    widest = min(LANES, fitting // threads) if on_cpu else fitting
-    width = ceil(count / (threads * ceil(count / (threads * widest))))
+    on_cpu, devices = jax.default_backend() == "cpu", jax.device_count()
+    room = _MEMORY_SHARE * available_bytes() / (jax.local_device_count() if on_cpu else 1)
+    fitting = least_of_all_hosts(max(int(room / staged.bytes_per_case), 1))
+    threads = min(os.cpu_count() or 1, count, fitting) if on_cpu and devices == 1 else 1
+    workers, widest = (
+        threads * devices,
+        min(LANES if on_cpu else _WIDEST_ON_GPU, fitting // threads),
+    )
+    width = devices * ceil(count / (workers * ceil(count / (workers * widest))))
     evaluate = staged.batched(width)
 
     def batch(start: int) -> tuple[slice, PyTree]:
@@ -38,11 +66,11 @@ def in_batches(
     # Only a few batches wait at any time, so that memory stays level and Ctrl-C is prompt.
     pool, waiting = ThreadPoolExecutor(threads), deque[Future]()
     try:
-        for start in range(0, count, width):
+        for start in range(first, count, width):
             waiting.append(pool.submit(batch, start))
             if len(waiting) > 2 * threads:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)

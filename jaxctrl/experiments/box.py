@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from ..core.paths import is_parameter, lookup
+from ..core.paths import is_parameter, lookup, parameters
 
 
 class Box(NamedTuple):
@@ -23,7 +23,11 @@ class Box(NamedTuple):
     def around(cls, loop: PyTree, bounds: Mapping[str, Any]) -> "Box":
         if not bounds:
             raise ValueError("There is nothing to tune. Give {path: (low, high)} for each number.")
-        entries = {path: _entry(loop, path, pair) for path, pair in bounds.items()}
+        entries = {
+            inner: _entry(loop, inner, pair)
+            for path, pair in bounds.items()
+            for inner in _numbers_at(loop, path)
+        }
         low, high, start = (
             np.concatenate([entry[i].ravel() for entry in entries.values()]) for i in range(3)
         )
@@ -59,13 +63,17 @@ def _clipped(values: Array, low: np.ndarray, high: np.ndarray) -> Array:
     return jnp.clip(fixed, low, high) + (values - fixed)
 
 
+def _numbers_at(loop: PyTree, path: str) -> list[str]:
+    """The path itself, or for a whole part such as a network, every number inside it."""
+    if is_parameter(loop, path):
+        return [path]
+    if inner := [known for known in parameters(loop) if known.startswith(f"{path}.")]:
+        return inner
+    raise ValueError(f"{path!r} is structure, so it has no gradient and cannot be tuned. Sweep it.")
+
+
 def _entry(loop: PyTree, path: str, pair: Any) -> list[np.ndarray]:
     """The low bound, the high bound and the start of one path, in one shape."""
-    if not is_parameter(loop, path):
-        raise ValueError(
-            f"{path!r} is structure or a whole part, so it has no gradient and cannot be tuned. "
-            "Sweep it instead, or name a number inside it."
-        )
     dtype, start = jnp.result_type(float), lookup(loop, path)
     try:
         low, high = (np.asarray(bound, float) for bound in pair)

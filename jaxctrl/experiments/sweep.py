@@ -1,6 +1,10 @@
-"""A function of a loop, over a grid of values."""
+"""A function of a loop, over many cases."""
 
+import dataclasses
+import os
 from collections.abc import Callable, Mapping
+from contextlib import closing, nullcontext
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -9,118 +13,174 @@ import numpy as np
 from jaxtyping import PyTree
 
 from ..core.compiler.staging import Staged
-from ..core.divergence import Watched, watched
+from ..core.divergence import Watched
 from ..core.memory import require_memory
-from ..core.part import combined, partitioned, whole_number
+from ..core.part import combined, partitioned
 from ..core.paths import replace
-from .axes import Axis, axis
-from .batches import in_batches
 from ..core.progress import progress_bar
+from ..core.trajectory import Trajectory
+from .axes import Axis, axes_of, grid_cases, watched_case
+from .batches import Interrupted, in_batches, least_of_all_hosts
+from .cases import Cases
+from .store import Store
 
 if TYPE_CHECKING:
     import xarray
+
+_MOST_VARIANTS = 10_000
 
 
 def sweep(
     fn: Callable[..., Any],
     loop: PyTree,
-    values: Mapping[str, Any],
+    values: Mapping[str, Any] | Cases,
     *,
     seeds: int | None = None,
+    store: str | os.PathLike | None = None,
     progress: bool = True,
 ) -> "xarray.DataArray | xarray.Dataset":
-    """Evaluate `fn(loop)` for every combination of `values`, on all cores.
+    """Evaluate `fn(loop)` for every combination of `values`, on all cores, devices and hosts.
 
     The result has the paths as dimensions: a `DataArray`, or a `Dataset` where `fn` returns a
-    dict. Its coordinate `ok` is false where a run diverged, and the numbers there are NaN unless
-    `fn` reads `run.ok` itself.
+    dict or a whole `Trajectory`. Its `ok` is false where a run diverged, and the numbers there are
+    NaN unless `fn` reads `run.ok` itself. Sums, means and extremes over time are taken during the
+    run, which then stores nothing. Ctrl-C raises `Interrupted`, which holds what was done.
 
     Args:
         values: The values of each dotted path. They may be structure or whole parts, such as
-            delays or controllers, which are compiled one by one. A dict gives them labels.
+            delays or controllers, which are compiled one by one. A dict gives them labels. An
+            entry `"name": Cases(...)` is one axis on which several paths move together.
         seeds: Call `fn(loop, jax.random.key(seed))` for the seeds 0 to n − 1, as one more axis.
+        store: A file for the results as they come. The same call resumes from it.
         progress: Show a progress bar.
     """
-    axes = [axis(loop, path, given) for path, given in values.items()]
-    if seeds is not None:
-        numbers = np.arange(whole_number(seeds, "seeds", least=1), dtype=np.uint32)
-        axes.append(Axis("seed", numbers, numbers.astype(int)))
+    axes, coordinates = axes_of(loop, values, seeds)
     batched = [axis for axis in axes if axis.is_batched]
     structural = [axis for axis in axes if not axis.is_batched]
-    sizes, variants = ([len(axis.values) for axis in group] for group in (batched, structural))
-    count = prod(sizes)
+    count, first = prod(len(axis.labels) for axis in batched), _changes(batched, [0] * len(batched))
+    programs = [_staged(fn, variant, first) for variant in _variants(loop, structural)]
+    table, is_done = _table(programs, count), np.zeros((len(programs), count), bool)
+    columns = jax.tree.leaves(table)
 
-    def cases_at(cases: np.ndarray) -> dict[str, np.ndarray]:
-        indices = np.unravel_index(cases, sizes) if sizes else ()
-        return {a.path: np.asarray(a.values)[i] for a, i in zip(batched, indices, strict=True)}
+    def result() -> Any:
+        name = getattr(fn, "__name__", "")
+        name = name if name.isidentifier() and name not in (*coordinates, "ok") else "value"
+        return _labelled(table, is_done, [*structural, *batched], coordinates, name)
 
-    table: Any = None
-    with progress_bar(count * prod(variants), "sweep", "run", progress) as bar:
-        for variant in np.ndindex(*variants):
-            changes = {a.path: a.values[i] for a, i in zip(structural, variant, strict=True)}
-            first = {axis.path: axis.values[0] for axis in batched}
-            staged = _staged(fn, replace(loop, changes), first, seeds is not None)
-            table = _table(table, staged.result, (*variants, count))
-            for place, results in in_batches(staged, count, cases_at):
-                for column, rows in zip(*map(jax.tree.leaves, (table, results)), strict=True):
-                    column[*variant, place] = rows
-                bar.update(place.stop - place.start)
-    names = getattr(fn, "__name__", "value")
-    return _labelled(
-        table, [*structural, *batched], axes, names if names.isidentifier() else "value"
+    saved = nullcontext() if store is None else closing(Store(store, _experiment(programs, axes)))
+    with saved as saved, progress_bar(is_done.size, "sweep", "run", progress) as bar:
+        try:
+            for variant, program in enumerate(programs):
+                for start, stop, leaf, data in saved.batches(variant) if saved else ():
+                    rows = columns[leaf][variant, start:stop]
+                    rows[...] = np.frombuffer(data, rows.dtype).reshape(rows.shape)
+                    is_done[variant, start:stop] = True
+                bar.update(resumed := least_of_all_hosts(int(is_done[variant].sum())))
+                for place, results in in_batches(
+                    program, count, partial(grid_cases, batched), resumed
+                ):
+                    for column, rows in zip(columns, jax.tree.leaves(results), strict=True):
+                        column[variant, place] = rows
+                    if saved:
+                        saved.add(variant, place, jax.tree.leaves(results))
+                    is_done[variant, place] = True
+                    bar.update(place.stop - place.start)
+        except KeyboardInterrupt:
+            raise Interrupted(result()) from None
+    return result()
+
+
+def _changes(axes: list[Axis], indices: Any) -> dict[str, Any]:
+    return {
+        path: x for axis, i in zip(axes, indices, strict=True) for path, x in axis.at(i).items()
+    }
+
+
+def _variants(loop: PyTree, axes: list[Axis]) -> list[PyTree]:
+    sizes = [len(axis.labels) for axis in axes]
+    if prod(sizes) > _MOST_VARIANTS:
+        raise ValueError(
+            f"{', '.join(axis.name for axis in axes)} give {prod(sizes):,} structures to compile, "
+            f"and the limit is {_MOST_VARIANTS:,}. Sweep numbers instead."
+        )
+    return [replace(loop, _changes(axes, indices)) for indices in np.ndindex(*sizes)]
+
+
+def _staged(fn: Callable[..., Any], loop: PyTree, first: PyTree) -> Staged:
+    numbers, rest = partitioned(loop)
+
+    def signals(*arguments: Any) -> Any:
+        value = fn(*arguments)
+        if isinstance(value, Trajectory):
+            return dataclasses.replace(value, final=None)  # It may differ between structures.
+        entries = value.values() if isinstance(value, dict) else [value]
+        if not (entries and jax.tree_util.all_leaves(entries)):
+            raise TypeError(
+                "The function of a sweep must return a number, an array or a dict of them, or a "
+                f"Trajectory, not {type(value).__name__}."
+            )
+        return value
+
+    return Staged(
+        lambda numbers, case: watched_case(signals, combined(numbers, rest), case), numbers, first
     )
 
 
-def _staged(fn: Callable[..., Any], loop: PyTree, first: PyTree, is_seeded: bool) -> Staged:
-    numbers, rest = partitioned(loop)
-
-    def case(numbers: list[Any], changes: dict[str, Any]) -> Watched:
-        keys = [jax.random.key(changes.pop("seed"))] if is_seeded else []
-        result = watched(fn, replace(combined(numbers, rest), changes), *keys)
-        entries = result.value.values() if isinstance(result.value, dict) else [result.value]
-        if not (entries and jax.tree_util.all_leaves(entries)):
-            raise TypeError(
-                "The function of a sweep must return a number, an array or a dict of them, not "
-                f"{type(result.value).__name__}."
-            )
-        return result
-
-    return Staged(case, numbers, first)
+def _experiment(programs: list[Staged], axes: list[Axis]) -> list[bytes]:
+    parts = [program.digest() for program in programs]
+    for axis in axes:
+        parts.append(repr((list(axis.values), len(axis.labels))).encode())
+        parts += [values.tobytes() for values in axis.values.values() if axis.is_batched]
+    return parts
 
 
-def _table(table: Any, result: Watched, shape: tuple[int, ...]) -> Watched:
-    """Room for all results: `table` if there is one, once it is known to suit `result`."""
-    if table is None:
-        needed = prod(shape) * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(result))
-        require_memory(needed, f"The result of {prod(shape):,} cases", "Return less from each.")
-        return jax.tree.map(lambda leaf: np.zeros((*shape, *leaf.shape), leaf.dtype), result)
-    before = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape[len(shape) :])}", table.value)
-    now = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", result.value)
-    if before != now:
+def _table(programs: list[Staged], count: int) -> Watched:
+    """Room for all results, by structure and case."""
+    result, shape = programs[0].result, (len(programs), count)
+    forms = {
+        str(jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", p.result.value)) for p in programs
+    }
+    if len(forms) > 1:
         raise ValueError(
-            f"All cases must return the same shapes, but they give {before} and {now}."
+            f"All cases must return the same shapes, but they give {' and '.join(forms)}."
         )
-    return table
+    needed = prod(shape) * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(result))
+    require_memory(needed, f"The result of {prod(shape):,} cases", "Return less from each.")
+    return jax.tree.map(lambda leaf: np.zeros((*shape, *leaf.shape), leaf.dtype), result)
 
 
-def _labelled(table: Watched, stored: list[Axis], axes: list[Axis], name: str) -> Any:
+def _labelled(
+    table: Watched, is_done: np.ndarray, stored: list[Axis], coordinates: dict[str, Any], name: str
+) -> Any:
     import xarray
 
-    dimensions, shape = [axis.path for axis in stored], [len(axis.values) for axis in stored]
+    dimensions, shape = [axis.name for axis in stored], [len(axis.labels) for axis in stored]
+    is_valid = table.trusted & is_done
 
-    def variable(name: str, column: Any) -> xarray.Variable:
-        own = column.shape[table.ok.ndim :]
-        if column.dtype != bool and not table.trusted.all():
+    def gridded(column: Any) -> Any:
+        if column.dtype != bool and not is_valid.all():
             column = column.astype(np.result_type(column.dtype, np.float32), copy=False)
-            column[~table.trusted] = np.nan
-        extra = [f"{name}_{i}" for i in range(len(own))]
-        result = xarray.Variable([*dimensions, *extra], column.reshape((*shape, *own)))
-        return result.transpose(*(axis.path for axis in axes), ...)
+            column[~is_valid] = np.nan
+        return column.reshape((*shape, *column.shape[2:]))
 
-    is_dict = isinstance(table.value, dict)
-    columns = table.value if is_dict else {"value" if name == "ok" else name: table.value}
-    coordinates: dict[str, Any] = {axis.path: axis.labels for axis in axes}
-    if "ok" not in columns:
-        coordinates["ok"] = variable("ok", table.ok)
-    data = xarray.Dataset({key: variable(key, x) for key, x in columns.items()}, coordinates)
-    return data if is_dict else data[next(iter(columns))]
+    value = table.value
+    if isinstance(value, Trajectory):
+        times = np.broadcast_to(value.t[0, 0], value.t.shape).copy()
+        times[is_done] = value.t[is_done]
+        run = dataclasses.replace(jax.tree.map(gridded, value), t=times.reshape(*shape, -1))
+        data = run.labelled(dimensions)
+    else:
+        variables = {}
+        for key, column in (value if isinstance(value, dict) else {name: value}).items():
+            variables[key] = (
+                [*dimensions, *(f"{key}_{i}" for i in range(column.ndim - 2))],
+                gridded(column),
+            )
+        data = xarray.Dataset(variables)
+    flags = {} if "ok" in data else {"ok": table.ok}
+    flags |= {} if is_done.all() else {"done": is_done}
+    data = data.assign_coords(
+        coordinates | {key: (dimensions, gridded(x)) for key, x in flags.items()}
+    )
+    data = data.transpose(*(key for key in coordinates if key in dimensions), ...)
+    return data if isinstance(value, dict | Trajectory) else data[name]

@@ -62,7 +62,9 @@ class Identified(DiscretePlant):
         """The discrete poles, the slowest first."""
         poles = poles_of(np.asarray(self.shapes, float))
         # Rounding splits a repeated pole into a pair that is not quite real.
-        poles = np.where(abs(poles.imag) < 4 * jnp.finfo(float).eps ** 0.5, poles.real, poles)
+        poles = np.where(
+            abs(poles.imag) < 4 * jnp.finfo(jnp.result_type(float)).eps ** 0.5, poles.real, poles
+        )
         return np.real_if_close(poles[np.argsort(-abs(poles), kind="stable")])
 
     @property

@@ -8,7 +8,6 @@ from jaxtyping import Float
 
 from .sections import Shapes, filtered
 
-
 _LONGEST_LAG = 0.99
 
 

@@ -1,15 +1,12 @@
 """Choosing the pole and the order of an expansion."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ..core.drawing import add_legend, panels
-from ..core.part import combined, partitioned, whole_number
+from ..core.part import whole_number
 from ..plants.linear import Linear
 from .basis import Laguerre, stable
 

@@ -58,7 +58,7 @@ class Encoding(NamedTuple):
         variances, directions = np.linalg.eigh(x.T @ x / len(x))
         # Keep what stands out from the spread of the noise's own eigenvalues, and from rounding.
         noise = _noise_variance(x[:_ENOUGH]).mean() * (1 + np.sqrt(x.shape[1] / len(x))) ** 2
-        rounding = max(1e3 * jnp.finfo(float).eps ** 2, 1e-13) * variances[-1]
+        rounding = max(1e3 * jnp.finfo(jnp.result_type(float)).eps ** 2, 1e-13) * variances[-1]
         count = np.clip((variances > max(1.05 * noise, rounding)).sum(), 1, max(len(x) // 3, 1))
         projection = directions[:, -count:] / np.sqrt(np.maximum(variances[-count:], 1e-30))
         skip = np.linalg.lstsq(features := x @ projection, y)[0]

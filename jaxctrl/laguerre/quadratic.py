@@ -53,7 +53,9 @@ def _binding(point: Variables, G: Rows, h: Bounds) -> Int[Array, " variables"]:
 
     def excess(x: Variables, binding: Array) -> Bounds:
         is_binding = (jnp.arange(len(h))[:, None] == binding).any(1)
-        return jnp.where(is_binding, 0, G @ x - h - 32 * epsilon * (abs(G) @ (abs(x) + abs(point)) + abs(h)))
+        return jnp.where(
+            is_binding, 0, G @ x - h - 32 * epsilon * (abs(G) @ (abs(x) + abs(point)) + abs(h))
+        )
 
     def is_open(s: _Search) -> Array:
         is_violated = excess(s.x, s.binding)[s.entering] > 0

@@ -1,5 +1,7 @@
 """Linear plants."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -41,6 +43,16 @@ class Linear(Plant):
         order = len(den) - 1
         A = jnp.eye(order, k=-1).at[0].set(-den[1:] / den[0])
         return cls(A, jnp.eye(order, 1), jnp.pad(num, (order - len(num), 0)) / den[0])
+
+    @classmethod
+    def from_control(cls, system: Any) -> "Linear":
+        """A continuous, strictly proper system from python-control."""
+        import control
+
+        system = control.ss(system)
+        if system.isdtime(strict=True) or np.any(system.D):
+            raise ValueError("A linear plant must be in continuous time and strictly proper.")
+        return cls(system.A, system.B, system.C)
 
     @property
     def inputs(self) -> int:

@@ -14,9 +14,9 @@ from ..core.paths import replace
 from ..core.simulate import simulate
 from ..experiments.sweep import sweep
 from ..experiments.tune import tune
+from ..laguerre import train
 from ..plants import VanDerPol
 from . import arm, laguerre, oscillator
-from ..laguerre import train
 
 
 def run(folder: Path) -> None:

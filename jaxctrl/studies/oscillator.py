@@ -35,6 +35,12 @@ DRIFTS = {
     "b1 × 3": {"b1": 6.0},
     "friction": {"friction": 10.0},
 }
+# Plants within ±30%, and the range of the published references.
+UNCERTAIN = {
+    f"plant.{name}": (0.7 * x, 1.3 * x)
+    for name, x in {"m": 1.5, "k": 150, "b1": 2, "b2": 0.1, "a": 0.8}.items()
+}
+UNCERTAIN |= {"reference.amplitude": (0.5, 1.5), "reference.omega": (1, 10)}
 BOUNDS = {"controller.Lambda": (1, 30), "controller.K": (10, 1e3), "controller.w": (0.01, 1)}
 
 
@@ -83,6 +89,11 @@ def loss(loop: Loop) -> Float[Array, ""]:
     return jnp.mean(run.error[SETTLED] ** 2) + 1e-5 * jnp.mean(
         jnp.diff(run.u[SETTLED], axis=0) ** 2
     )
+
+
+def scenario_loss(loop: Any) -> Float[Array, ""]:
+    """The `loss` from a start on whatever reference the loop has."""
+    return loss(replace(loop, {"plant.x0.1": loop.reference.amplitude * loop.reference.omega}))
 
 
 def compensated(law: Callable[..., Controller], model: Any, *case: float, **options: Any) -> Loop:

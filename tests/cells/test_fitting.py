@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
-from parts import Masses
 from scipy import io, signal
 
 import jaxctrl as jc
+from parts import Masses
 
 
 def fit(model, q, dq, ddq, force):

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from parts import Feedforward
 from scipy.ndimage import distance_transform_edt
 
 import jaxctrl as jc
 from jaxctrl.cells.rotation import Rotation
+from parts import Feedforward
 
 PUBLISHED = {"blend": False, "outside": "zero", "radius": 5000}
 

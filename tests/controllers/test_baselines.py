@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from parts import finite_difference, integrator
 
 import jaxctrl as jc
+from parts import finite_difference, integrator
 
 LAG = jc.plants.Linear.from_transfer_function([2], [1, 3, 2])
 

@@ -2,10 +2,10 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from parts import Masses, finite_difference, squared_error
 
 import jaxctrl as jc
 from jaxctrl.studies import oscillator as study
+from parts import Masses, finite_difference, squared_error
 
 
 @pytest.mark.parametrize(("delay", "millimetres"), [(0, 2.35), (3, 15.3)])

@@ -2,11 +2,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from parts import Chain
 from scipy.linalg import companion, expm
 
 import jaxctrl as jc
 from jaxctrl.studies import arm
+from parts import Chain
 
 FOURTH = Chain(lambda x: x[0] * x[3] - jnp.sin(x[1]), lambda x: 2 + jnp.cos(x[0]), [1, 0, 0, 0])
 

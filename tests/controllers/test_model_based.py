@@ -1,8 +1,8 @@
 import numpy as np
 from numpy.testing import assert_allclose
-from parts import Masses
 
 import jaxctrl as jc
+from parts import Masses
 
 REFERENCE = jc.Sine([0.3, 0.1], [2, 3], np.pi / 2)
 

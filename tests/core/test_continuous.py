@@ -3,9 +3,9 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from parts import Feedforward, Proportional, integrator
 
 import jaxctrl as jc
+from parts import Feedforward, Proportional, integrator
 
 LOOP = jc.Loop(integrator(), Proportional(2), 1, 0.1, actuator=[jc.LowPass(8)])
 

@@ -3,9 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from parts import Masses, finite_difference, squared_error
 
 import jaxctrl as jc
+from parts import Masses, finite_difference, squared_error
 
 
 def assert_gradients_match(loop, cost, paths=None):

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from parts import Feedforward, Linear, Masses, Proportional, integrator, squared_error
 
 import jaxctrl as jc
+from parts import Feedforward, Linear, Masses, Proportional, integrator, squared_error
 
 
 def test_every_signal_has_a_row_for_each_time(loop):

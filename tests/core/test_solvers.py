@@ -3,10 +3,10 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from parts import Feedforward, Linear, finite_difference
 from scipy import signal
 
 import jaxctrl as jc
+from parts import Feedforward, Linear, finite_difference
 
 A, B = np.array([[0, 1], [-4, -0.4]]), np.array([[0], [1.0]])
 

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from parts import Linear, Proportional, integrator, squared_error
 
 import jaxctrl as jc
+from parts import Linear, Proportional, integrator, squared_error
 
 
 def test_a_grid_matches_single_runs(loop):
@@ -151,3 +151,33 @@ def test_float32(float32):
 def test_bad_sweeps_name_the_cause(loop, fn, axes, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jc.sweep(fn, loop, axes)
+
+
+def test_paired_random_and_quasi_random_cases(loop):
+    def product(loop):
+        return loop.plant.m * loop.plant.x0[1] + loop.controller.K
+
+    ranges = {"plant.m": (1, 2), "plant.x0": ([0, 2], [0, 4])}
+    for cases, rtol in (
+        (jc.Cases.random(ranges, 1000, jax.random.key(0)), 0.05),
+        (jc.Cases.quasi_random(ranges, 1000), 0.003),
+    ):
+        result = jc.sweep(product, loop, {"controller.K": [0, 1], "draw": cases})
+        assert result.dims == ("controller.K", "draw")
+        assert_allclose(result[1], 1 + result["plant.m"] * cases.values["plant.x0"][:, 1])
+        assert_allclose(result[0].mean(), 4.5, rtol=rtol)
+    assert_array_equal(
+        jc.sweep(product, loop, jc.Cases({"plant.m": [1, 3], "controller.K": [0, 1]})), [2, 7]
+    )
+
+
+def test_whole_trajectories_and_a_stability_map(loop):
+    data = jc.sweep(
+        lambda loop: jc.simulate(loop, 1.0),
+        loop,
+        {"controller.Lambda": [5, 3000], "plant.m": [1.5, 2]},
+    )
+    assert data.x.dims == ("controller.Lambda", "plant.m", "t", "state")
+    assert_allclose(data.x[0, 0], jc.simulate(loop, 1.0).x, atol=1e-10)
+    assert data.error[1].isnull().all()
+    assert data.ok.plot().get_array().tolist() == [[True, True], [False, False]]

@@ -1,13 +1,15 @@
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose
-from parts import Proportional, integrator, squared_error
+from scipy import signal
 from scipy.linalg import solve_discrete_are
 
 import jaxctrl as jc
+from parts import Proportional, integrator, squared_error
 
 DT = 0.1
 
@@ -84,3 +86,56 @@ def test_arrays_entries_and_the_plot(loop):
 def test_bad_tunings_name_the_cause(loop, fn, bounds, message):
     with pytest.raises(ValueError, match=message):
         jc.tune(fn, jc.replace(loop, {"sensor": [jc.Delay(1)]}), bounds)
+
+
+def test_scenarios_by_their_mean_and_by_their_worst():
+    def miss(loop):
+        return (loop.controller.gain - loop.reference) ** 2
+
+    def best(**options):
+        scenarios = {"reference": [1, 2, 9]}
+        return jc.tune(
+            miss, regulator(), {"controller.gain": (0, 10)}, scenarios=scenarios, **options
+        )
+
+    assert_allclose(
+        [best().loop.controller.gain, best(worst=0).loop.controller.gain], [4, 5], rtol=1e-3
+    )
+
+
+def test_a_limit_on_another_metric_is_met_and_binds():
+    def both(loop):
+        run = jc.simulate(loop, 10.0)
+        return {"cost": jc.metrics.iae(run), "peak": abs(run.u).max()}
+
+    tuned = jc.tune(both, regulator(8), {"controller.gain": (0.1, 10)}, limits={"peak": 3})
+    assert 2.99 < tuned.loop.controller.gain <= 3
+    with pytest.raises(ValueError, match="No trial met the limits"):
+        jc.tune(both, regulator(8), {"controller.gain": (4, 10)}, limits={"peak": 3}, steps=2)
+
+
+def test_the_weights_of_a_network():
+    class Neural(jc.Controller):
+        network: eqx.nn.MLP
+
+        def step(self, state, sample):
+            return self.network(sample.y), state
+
+    loop = jc.replace(
+        regulator(), {"controller": Neural(eqx.nn.MLP(1, 1, 8, 1, key=jax.random.key(0)))}
+    )
+    tuned = jc.tune(lambda loop: squared_error(loop, 3.0), loop, {"controller.network": (-3, 3)})
+    assert tuned.cost < 0.04  # Reaching zero in one sample would give 1 / 31.
+
+
+def test_fitting_a_plant_to_a_measured_run_is_the_same_call():
+    u = np.repeat(np.random.default_rng(0).normal(size=51), 10)[:501]
+    y = signal.lsim(([1], [2, 0.6, 7]), u, 0.02 * np.arange(501), interp=False)[1]
+    loop = jc.Loop(
+        jc.plants.Duffing(k3=0), jc.OpenLoop(jc.Samples(u, 0.02)), jc.Samples(y, 0.02), 0.02
+    )
+    bounds = dict.fromkeys(("plant.m", "plant.damping", "plant.k"), (0.1, 20))
+    plant = jc.tune(
+        lambda loop: squared_error(loop, 10.0), loop, bounds, optimizer=optax.lbfgs(), steps=60
+    ).loop.plant
+    assert_allclose([plant.m, plant.damping, plant.k], [2, 0.6, 7], rtol=1e-4)

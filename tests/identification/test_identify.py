@@ -2,10 +2,10 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from parts import Feedforward
 from scipy import signal
 
 import jaxctrl as jc
+from parts import Feedforward
 
 pytestmark = pytest.mark.filterwarnings("ignore:The validated fit is poor")
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from parts import Feedforward, integrator, through
 from scipy import integrate, signal, special
 
 import jaxctrl as jc
 from jaxctrl import laguerre
+from parts import Feedforward, integrator, through
 
 SECOND, THIRD = ([1], np.poly([-1.1, -2.4])), ([1], np.poly([-1.1, -2.4, -1.3]))
 BASIS = jc.Laguerre(4, 1.6)

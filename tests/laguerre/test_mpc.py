@@ -2,15 +2,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
-from parts import finite_difference
-from scipy import optimize, signal
-
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import optimize, signal
+
 import jaxctrl as jc
 from jaxctrl.laguerre.quadratic import nearest
 from jaxctrl.studies import laguerre as study
+from parts import finite_difference
 
 RICCATI = np.array([15.2520519301, 3.2173677782, 2.6500239049])
 

@@ -3,11 +3,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from parts import Feedforward
 from scipy import signal, special
 from scipy.integrate import simpson, solve_ivp
 
 import jaxctrl as jc
+from parts import Feedforward
 
 
 def field(t, x, u, p):

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from parts import Chain, finite_difference
 
 import jaxctrl as jc
 from jaxctrl.studies import arm
+from parts import Chain, finite_difference
 
 
 @pytest.mark.parametrize("x64", [True, False])

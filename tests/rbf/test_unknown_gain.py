@@ -3,10 +3,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from parts import Chain
 
 import jaxctrl as jc
 from jaxctrl.studies import arm
+from parts import Chain
 
 
 def square(amplitude):

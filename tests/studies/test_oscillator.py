@@ -89,3 +89,18 @@ def test_tuning_on_unblended_cells_where_the_gradient_misleads():
     loop = study.loop(study.computed_torque(study.published_cells()), 1.5, 4)
     tuned = jc.tune(study.loss, loop, {"controller.Lambda": (1, 60)})
     assert study.loss(tuned.loop) < study.loss(loop) / 500
+
+
+def test_gains_tuned_over_many_plants_and_references_are_best_on_fresh_ones():
+    loop = study.loop(study.sliding_mode(jc.plants.VanDerPol()))
+    one = jc.tune(study.loss, loop, study.BOUNDS, steps=30).loop
+    scenarios = jc.Cases.quasi_random(study.UNCERTAIN, 32)
+    many = jc.tune(
+        study.scenario_loss, loop, study.BOUNDS, scenarios=scenarios, search=64, steps=30
+    ).loop
+    fresh = jc.Cases.random(study.UNCERTAIN, 512, jax.random.key(0))
+    losses = [
+        float(jc.sweep(study.scenario_loss, x, fresh).mean(skipna=False)) for x in (many, loop, one)
+    ]
+    print(losses)
+    assert losses[0] < 0.9 * min(losses[1:])

@@ -5,13 +5,17 @@ change to a global that the function reads, which is an everyday event in a note
 function is known by the program that it traces to.
 """
 
+import hashlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
 from jaxtyping import PyTree
 
 from .folding import folded
@@ -34,17 +38,41 @@ class Staged:
         self.bytes_per_case = max(size_in_bytes(varying & self._program.used()), 1)
 
     def batched(self, width: int) -> Callable[[PyTree], PyTree]:
-        """The function of `width` stacked cases. Several threads may call it at once."""
-        executable = _compiled(self._program, len(self._shared), width)
-        shared, structure = jax.device_put(self._shared), jax.tree.structure(self.result)
-        has_x64 = jax.config.read("jax_enable_x64")
+        """The function of `width` stacked cases, spread over all devices if they share them evenly.
+
+        On one device, several threads may call it at once.
+        """
+        devices = jax.devices() if width % jax.device_count() == 0 else jax.local_devices()[:1]
+        mesh, structure = Mesh(devices, ("cases",)), jax.tree.structure(self.result)
+        executable = _compiled(self._program, len(self._shared), width, mesh)
+        shared, has_x64 = _placed(self._shared, mesh, P()), jax.config.read("jax_enable_x64")
 
         def evaluate(cases: PyTree) -> PyTree:
             with jax.enable_x64(has_x64):  # The setting may be local to the caller's thread.
-                results = executable(shared, jax.tree.leaves(cases))
+                leaves = jax.tree.leaves(cases)
+                results = executable(
+                    shared, _placed(leaves, mesh, P("cases")) if mesh.size > 1 else leaves
+                )
             return jax.tree.unflatten(structure, map(np.asarray, results))
 
         return evaluate
+
+    def digest(self) -> bytes:
+        """A hash of the program and its shared inputs, which is the same in every process."""
+        text = (
+            jax.jit(lambda *inputs: self._program(*inputs))
+            .lower(*shapes(self._program.inputs))
+            .as_text()
+        )
+        digest = hashlib.sha256(text.encode())
+        for leaf in self._shared:
+            is_key = jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
+            digest.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
+        return digest.digest()
+
+
+def _placed(leaves: list[Any], mesh: Mesh, spec: P) -> list[Any]:
+    return jax.device_put(leaves, NamedSharding(mesh, spec))
 
 
 @dataclass(unsafe_hash=True)
@@ -83,9 +111,20 @@ def _optimised(source: _Fingerprinted) -> tuple[Program, list[Any]]:
 
 
 @lru_cache(maxsize=64)
-def _compiled(program: Program, shared_count: int, width: int) -> Any:
+def _compiled(program: Program, shared_count: int, width: int, mesh: Mesh) -> Any:
     shared, case = shapes(program.inputs[:shared_count]), shapes(program.inputs[shared_count:])
     cases = [jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype) for leaf in case]
-    batch = jax.vmap(lambda shared, case: program(*shared, *case), (None, 0), axis_size=width)
+    batch = jax.vmap(
+        lambda shared, case: program(*shared, *case), (None, 0), axis_size=width // mesh.size
+    )
+    if mesh.size > 1:
+        batch = jax.shard_map(
+            batch, mesh=mesh, in_specs=(P(), P("cases")), out_specs=P("cases"), check_vma=False
+        )
+    everywhere, spread = NamedSharding(mesh, P()), NamedSharding(mesh, P("cases"))
     options = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else {}
-    return jax.jit(batch).lower(shared, cases).compile(options)
+    return (
+        jax.jit(batch, in_shardings=(everywhere, spread), out_shardings=everywhere)
+        .lower(shared, cases)
+        .compile(options)
+    )

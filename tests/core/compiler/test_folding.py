@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from parts import Feedforward, Masses, Proportional, integrator
 
 import jaxctrl as jc
 from jaxctrl.core.compiler.staging import Staged
+from parts import Feedforward, Masses, Proportional, integrator
 
 FOLDED = {
     "mean": lambda run: jnp.mean(run.error[200:] ** 2),

@@ -1,0 +1,148 @@
+"""Linear analysis of a plant or a whole loop, by autodiff."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, ArrayLike, Complex
+
+from ..core.loop import Loop
+from ..core.part import floats
+from ..core.paths import replace
+from ..core.plant import DiscretePlant, Plant
+from ..core.state_space import StateSpace, equilibrium, state_space
+from ..core.trajectory import Trajectory
+from ..core.wiring import Instant
+
+# A sample number by which every part has got over its start.
+_LATE = 1_000_003
+
+
+class Margins(NamedTuple):
+    """The gain margin as a factor and the phase margin in degrees, with their frequencies in rad/s."""
+
+    gain: float
+    phase: float
+    phase_crossover: float
+    gain_crossover: float
+
+
+@dataclass(frozen=True, repr=False)
+class Linearisation:
+    """A linear system (A, B, C), sampled every `dt` or else continuous.
+
+    For a loop it is the loop gain L, broken at the plant's input, and `poles` are those of the
+    closed loop.
+    """
+
+    A: Array
+    B: Array
+    C: Array
+    dt: float | None
+    is_loop: bool
+
+    def __repr__(self) -> str:
+        with np.printoptions(precision=4, suppress=True):
+            return f"Linearisation(poles={self.poles}, dt={self.dt})"
+
+    @property
+    def poles(self) -> Complex[Array, " states"]:
+        """The poles in 1/s, the least stable first. A sampled pole z counts as log(z) / dt."""
+        poles = jnp.linalg.eigvals(self.A - self.B @ self.C if self.is_loop else self.A)
+        if self.dt is not None:
+            poles = jnp.log(abs(poles)) / self.dt + 1j * jnp.angle(poles) / self.dt
+        return poles[jnp.argsort(-poles.real)]
+
+    @property
+    def is_stable(self) -> Array:
+        return self.poles[0].real < 0
+
+    def response(self, omega: ArrayLike) -> Complex[np.ndarray, "frequencies outputs inputs"]:
+        """The frequency response at `omega`, in rad/s."""
+        A, B, C = (np.asarray(matrix, float) for matrix in (self.A, self.B, self.C))
+        s = 1j * np.ravel(omega)
+        points = s if self.dt is None else np.exp(s * self.dt)
+        return np.stack([C @ np.linalg.solve(point * np.eye(len(A)) - A, B) for point in points])
+
+    def margins(self, channel: int = 0) -> Margins:
+        """The smallest margins at one input of a loop, the others closed. Needs python-control."""
+        import control
+
+        if not self.is_loop or self.dt is None:
+            raise TypeError("Margins belong to a loop. Linearise the Loop, not its plant.")
+        omega = np.pi / self.dt * np.geomspace(1e-7, 1, 3000)
+        returned = np.linalg.inv(np.eye(len(self.C)) + self.response(omega))[:, channel, channel]
+        gain = 1 / returned - 1
+        factor, degrees, _, at_phase, at_gain, _ = control.stability_margins(
+            control.frd(gain[:-1], omega[:-1], smooth=True)
+        )
+        # A sampled loop can also reach −180° exactly at the Nyquist frequency.
+        if gain[-1].real < 0 and abs(np.log(-gain[-1].real)) < abs(np.log(factor)):
+            factor, at_phase = -1 / gain[-1].real, omega[-1]
+        return Margins(*map(float, (factor, degrees, at_phase, at_gain)))
+
+    def to_control(self) -> Any:
+        """The same system in python-control, for Bode and Nyquist plots and the rest."""
+        import control
+
+        return control.ss(
+            *(np.asarray(matrix) for matrix in (self.A, self.B, self.C)), 0, self.dt or 0
+        )
+
+
+def linearise(
+    system: Plant | Loop,
+    x: ArrayLike | None = None,
+    u: ArrayLike | None = None,
+    *,
+    after: Trajectory | None = None,
+) -> Linearisation:
+    """Linearise a plant at (`x`, `u`), or a loop at its start or where the run `after` ended.
+
+    A plant's `x` defaults to its `x0`, and `u` to zero. A loop's noise and disturbances are left out.
+    """
+    if isinstance(system, Loop):
+        if u is not None:
+            raise TypeError("A loop chooses its own input. Give `x` or `after`, not `u`.")
+        loop = system if x is None else replace(system, {"plant.x0": x})
+        return Linearisation(*_broken_at_input(loop, after), loop.dt, is_loop=True)
+    given = [None if value is None else jnp.atleast_1d(floats(value)) for value in (x, u)]
+    x, u = equilibrium(system, given[0], given[1], inputs=1)
+    dt = system.dt if isinstance(system, DiscretePlant) else None
+    x = jnp.ravel(system.x0) if given[0] is None else x
+    return Linearisation(*state_space(system, x, u, dt), dt, is_loop=False)
+
+
+@eqx.filter_jit
+def _broken_at_input(loop: Loop, after: Trajectory | None) -> StateSpace:
+    def calm(chain: Any, states: Any) -> tuple[Any, ...]:
+        return tuple(x for stage, x in zip(chain, states, strict=True) if not stage.is_disturbance)
+
+    earlier, t = None, jnp.zeros(())
+    if after is not None:
+        final, t = after.final, after.samples * loop.dt
+        earlier = final._replace(
+            sensor=calm(loop.sensor, final.sensor), actuator=calm(loop.actuator, final.actuator)
+        )
+    chains = {
+        side: calm(getattr(loop, side), getattr(loop, side)) for side in ("sensor", "actuator")
+    }
+    now = Instant(replace(loop, chains), jnp.int32(_LATE), t, None)
+    numbers, others = eqx.partition(now.initial_state(earlier), eqx.is_inexact_array)
+    start, unravel = ravel_pytree(numbers)
+
+    def sample(vector: Array, u: Array | None) -> tuple[Array, Array]:
+        state, row = now.around(eqx.combine(unravel(vector), others), ())
+        u = row["u"] if u is None else u
+        # What the controller sees as applied is on the plant's side of the break.
+        state = state._replace(
+            x=now.advanced(state.x, u), actuation=state.actuation._replace(applied=u)
+        )
+        return ravel_pytree(eqx.filter(state, eqx.is_inexact_array))[0], row["u"]
+
+    (A, B), (C, _) = jax.jacfwd(sample, (0, 1))(start, sample(start, None)[1])
+    return StateSpace(A, B, -C)

@@ -1,0 +1,80 @@
+"""The usual measures of a run, each one number over all channels.
+
+`since` leaves out the time before it. All are NaN for a run that diverged, and all but
+`settling_time` are differentiable.
+"""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .core.trajectory import Trajectory
+
+Number = Float[Array, ""]
+
+
+def rms(run: Trajectory, since: float = 0.0) -> Number:
+    """The root mean square of the error."""
+    return _root(_mean(run.error**2, run.t, since))
+
+
+def iae(run: Trajectory, since: float = 0.0) -> Number:
+    """∫ |e| dt."""
+    return _integral(abs(run.error), run.t, since)
+
+
+def itae(run: Trajectory, since: float = 0.0) -> Number:
+    """∫ (t − since) |e| dt."""
+    return _integral((run.t - since)[:, None] * abs(run.error), run.t, since)
+
+
+def overshoot(run: Trajectory, since: float = 0.0) -> Number:
+    """How far the output passes the reference, as a share of its step to the last reference."""
+    above, below, size, direction = _step(run, since)
+    return jnp.max(
+        jnp.where(direction > 0, below, above) * (size > 0) / jnp.where(size == 0, 1, size)
+    )
+
+
+def settling_time(run: Trajectory, since: float = 0.0, band: float = 0.02) -> Number:
+    """The time from `since` until the error stays within `band` of that step, or infinity."""
+    is_outside = (abs(run.error) > band * _step(run, since)[2]) & _is_late(run.t, since)
+    last = jnp.max(jnp.where(is_outside[:-1], run.t[1:, None] - since, 0))
+    return jnp.where(is_outside[-1].any(), jnp.inf, last) + 0 * run.error[-1].sum()
+
+
+def effort(run: Trajectory, since: float = 0.0) -> Number:
+    """∫ u² dt, for the input as it is held."""
+    steps = jnp.diff(run.t)[:, None] * _is_late(run.t[:-1], since)
+    return jnp.sum(steps * run.u[:-1] ** 2) + 0 * run.error[0].sum()
+
+
+def chattering(run: Trajectory, since: float = 0.0) -> Number:
+    """The root mean square of the input's change from one saved sample to the next."""
+    return _root(_mean(jnp.diff(run.u, axis=0) ** 2, run.t[:-1], since)) + 0 * run.error[0].sum()
+
+
+def _step(run: Trajectory, since: float) -> tuple[Array, Array, Array, Array]:
+    """For each channel: the error's extremes on both sides, and the size and sign of the step."""
+    error = _is_late(run.t, since) * run.error
+    above, below = error.max(0).clip(0), (-error).max(0).clip(0)
+    is_first = _is_late(run.t, since) & ~_is_late(jnp.append(-jnp.inf, run.t[:-1]), since)
+    step = run.reference[-1:].sum(0) - (is_first * (run.reference - run.error)).sum(0)
+    return above, below, abs(step), jnp.sign(step)
+
+
+def _is_late(t: Array, since: float) -> Array:
+    return (t >= since - 4 * jnp.finfo(t.dtype).eps * abs(since))[:, None]
+
+
+def _mean(values: Array, t: Array, since: float) -> Number:
+    return jnp.sum(values * _is_late(t, since)) / (_is_late(t, since).sum() * values.shape[1])
+
+
+def _integral(values: Array, t: Array, since: float) -> Number:
+    steps = jnp.diff(t)[:, None] * _is_late(t[:-1], since)
+    return jnp.sum(steps * (values[1:] + values[:-1])) / 2
+
+
+def _root(square: Number) -> Number:
+    """The square root, with the gradient zero at zero."""
+    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))

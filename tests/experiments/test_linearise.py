@@ -1,0 +1,48 @@
+import control
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxctrl as jc
+from jaxctrl.studies import oscillator as study
+from parts import Proportional, integrator
+
+
+def test_a_plant_and_its_exchange_with_python_control():
+    upright = jc.linearise(jc.plants.Pendulum(), x=(np.pi, 0))
+    assert_allclose(upright.poles, [9.81**0.5, -(9.81**0.5)])
+    system = control.tf([2, 1], [1, 3, 5])
+    assert_allclose(
+        jc.linearise(jc.plants.Linear.from_control(system)).to_control()(2j), system(2j)
+    )
+
+
+@pytest.mark.parametrize("delay", [0, 3])
+def test_poles_and_margins_of_a_linear_loop_match_python_control(delay):
+    plant, law = control.tf([4], [1, 3, 2]), control.tf([3, 2], [1, 0])
+    parts = jc.plants.Linear.from_control(plant), jc.LinearController.from_control(law)
+    linear = jc.linearise(jc.Loop(*parts, 0, 0.05, sensor=[jc.Noise(1), jc.Delay(delay)]))
+    gain = law.sample(0.05) * plant.sample(0.05) * control.tf([1], [1] + [0] * delay, 0.05)
+    assert_allclose(linear.margins(), control.margin(gain), rtol=1e-4)
+    expected = np.log(control.feedback(gain).poles()) / 0.05
+    assert_allclose(np.sort(linear.poles[: len(expected)].real), np.sort(expected.real), rtol=1e-4)
+
+
+def test_the_gain_margin_at_the_nyquist_frequency():
+    assert_allclose(jc.linearise(jc.Loop(integrator(), Proportional(4), 0, 0.1)).margins().gain, 5)
+
+
+def test_sliding_mode_rings_and_loses_stability_where_a_sweep_chatters():
+    loop = study.loop(study.sliding_mode(jc.plants.VanDerPol()), 0.5, 1)
+    at_rest, gains = (
+        jc.replace(loop, {"plant.x0": 0, "reference": 0}),
+        {"controller.Lambda": np.arange(10, 15, 0.05)},
+    )
+    assert_allclose(abs(jc.linearise(at_rest).poles[:4].imag).max(), 159, rtol=0.01)
+    stable = jc.sweep(lambda loop: jc.linearise(loop).is_stable, at_rest, gains)
+    chatter = jc.sweep(lambda loop: jc.metrics.chattering(jc.simulate(loop, 60.0), 50), loop, gains)
+    edges = [
+        float(flags["controller.Lambda"][flags][0])
+        for flags in (~stable, chatter > 1.2 * chatter[0])
+    ]
+    assert_allclose(edges, 12.4, atol=0.15)
