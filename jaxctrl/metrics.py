@@ -4,29 +4,36 @@
 `settling_time` are differentiable.
 """
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .core.trajectory import Trajectory
 
+__all__ = ["chattering", "effort", "iae", "itae", "overshoot", "rms", "settling_time"]
+
 Number = Float[Array, ""]
 
 
+@jax.jit
 def rms(run: Trajectory, since: float = 0.0) -> Number:
     """The root mean square of the error."""
     return _root(_mean(run.error**2, run.t, since))
 
 
+@jax.jit
 def iae(run: Trajectory, since: float = 0.0) -> Number:
     """∫ |e| dt."""
     return _integral(abs(run.error), run.t, since)
 
 
+@jax.jit
 def itae(run: Trajectory, since: float = 0.0) -> Number:
     """∫ (t − since) |e| dt."""
     return _integral((run.t - since)[:, None] * abs(run.error), run.t, since)
 
 
+@jax.jit
 def overshoot(run: Trajectory, since: float = 0.0) -> Number:
     """How far the output passes the reference, as a share of its step to the last reference."""
     above, below, size, direction = _step(run, since)
@@ -35,6 +42,7 @@ def overshoot(run: Trajectory, since: float = 0.0) -> Number:
     )
 
 
+@jax.jit
 def settling_time(run: Trajectory, since: float = 0.0, band: float = 0.02) -> Number:
     """The time from `since` until the error stays within `band` of that step, or infinity."""
     is_outside = (abs(run.error) > band * _step(run, since)[2]) & _is_late(run.t, since)
@@ -42,12 +50,14 @@ def settling_time(run: Trajectory, since: float = 0.0, band: float = 0.02) -> Nu
     return jnp.where(is_outside[-1].any(), jnp.inf, last) + 0 * run.error[-1].sum()
 
 
+@jax.jit
 def effort(run: Trajectory, since: float = 0.0) -> Number:
     """∫ u² dt, for the input as it is held."""
     steps = jnp.diff(run.t)[:, None] * _is_late(run.t[:-1], since)
     return jnp.sum(steps * run.u[:-1] ** 2) + 0 * run.error[0].sum()
 
 
+@jax.jit
 def chattering(run: Trajectory, since: float = 0.0) -> Number:
     """The root mean square of the input's change from one saved sample to the next."""
     return _root(_mean(jnp.diff(run.u, axis=0) ** 2, run.t[:-1], since)) + 0 * run.error[0].sum()

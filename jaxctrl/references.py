@@ -41,7 +41,7 @@ class Step(Signal):
 
 
 class Samples(Signal):
-    """Recorded `values`, as `(time,)` or `(time, channel)`, each held for `dt`. The last one stays."""
+    """Recorded `values`, as `(time,)` or `(time, channel)`, each held for `dt`."""
 
     values: Float[ArrayLike, "time *channels"]
     dt: float = eqx.field(static=True, converter=lambda dt: seconds(dt, "Samples.dt"))

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import diffrax
 import jax
@@ -72,7 +72,8 @@ def load(path: str | os.PathLike, like: Any = None) -> Any:
         )
         if paths := sorted(p for p in ours | theirs if ours.get(p) != theirs.get(p)):
             differences = (
-                f"{p or 'the value'} ({theirs.get(p, 'absent')} in the file, {ours.get(p, 'absent')} in `like`)"
+                f"{p or 'the value'} ({theirs.get(p, 'absent')} in the file, "
+                f"{ours.get(p, 'absent')} in `like`)"
                 for p in paths[:8]
             )
             raise ValueError(f"{path} does not match `like` at {'; '.join(differences)}.")
@@ -109,8 +110,8 @@ def _described(
         return holding(type(value).__name__, enumerate(value))
     if isinstance(value, dict) and all(type(key) in (str, int) for key in value):
         return holding("dict", value.items())
-    if type(value).__module__.startswith("xarray") and hasattr(value, "to_dict"):
-        return holding(type(value).__name__, value.to_dict(data="array").items())
+    if type(value).__name__ in ("DataArray", "Dataset"):
+        return holding(type(value).__name__, cast(Any, value).to_dict(data="array").items())
     if isinstance(value, jax.tree_util.Partial):
         return holding("partial", enumerate([value.func, value.args, value.keywords]))
 
@@ -130,15 +131,15 @@ def _described(
         supplied[path] = value
         is_default = all(
             f.default is not dataclasses.MISSING or f.default_factory is not dataclasses.MISSING
-            for f in dataclasses.fields(value)
+            for f in dataclasses.fields(cast(Any, value))
         )
         return {"kind": "solver" if is_default and value == owner() else "code", **name}
     if dataclasses.is_dataclass(value):
         return holding(
             "record", ((f.name, getattr(value, f.name)) for f in dataclasses.fields(value)), **name
         )
-    if hasattr(value, "_asdict"):
-        return holding("record", value._asdict().items(), **name)
+    if names := getattr(value, "_fields", None):
+        return holding("record", ((key, getattr(value, key)) for key in names), **name)
     if callable(value):
         return {"kind": "code", **name}
     raise TypeError(f"{path or 'The value'} is a {type(value).__name__}, which cannot be saved.")

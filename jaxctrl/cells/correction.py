@@ -87,7 +87,7 @@ class Correction(Rule):
             stages.append(signals := jax.tree.map(smoothed, stage, signals))
         weights, root = lax.cond(
             seen.clock.k % self.every == 0,
-            lambda: self._updated(state, *signals, seen.clock.k // self.every),
+            lambda: self._updated(state, signals[0], signals[1], seen.clock.k // self.every),
             lambda: (state.weights, state.root),
         )
         return Estimate(weights, root, tuple(stages))

@@ -16,10 +16,7 @@ from jaxtyping import Array, Float, Int, Integer, PyTree, UInt
 if TYPE_CHECKING:
     # Fields take numbers, lists or arrays and hold arrays, which no single static type says.
     Scalar = Vector = Matrix = PerChannel = Any
-    # A field that subclasses must have. Type checkers would take it for an argument of `__init__`.
-    from typing import ClassVar as Abstract
 else:
-    Abstract = eqx.AbstractVar
     Scalar = Float[Array, ""]
     Vector = Float[Array, " length"]
     Matrix = Float[Array, "rows columns"]

@@ -2,13 +2,14 @@
 
 import math
 from abc import abstractmethod
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .part import Abstract, Part, Vector
+from .part import Part, Vector
 
 
 class Plant(Part):
@@ -17,7 +18,10 @@ class Plant(Part):
     The reference applies to the leading channels of `output`.
     """
 
-    x0: Abstract[Vector]
+    if TYPE_CHECKING:  # A checker takes an abstract field for an argument of `__init__`.
+        x0 = cast(Any, ...)
+    else:
+        x0: eqx.AbstractVar[Vector]
     units: ClassVar[dict[str, str]] = {}
     """For plots: the units of `"y"` (the tracked output) and of `"u"`."""
 
@@ -45,7 +49,10 @@ class Plant(Part):
 class DiscretePlant(Plant):
     """A plant that only exists in samples, `dt` apart: x ← `next_state(t, x, u)`."""
 
-    dt: Abstract[float]
+    if TYPE_CHECKING:  # A checker takes an abstract field for an argument of `__init__`.
+        dt = cast(float, ...)
+    else:
+        dt: eqx.AbstractVar[float]
 
     @abstractmethod
     def next_state(

@@ -23,7 +23,9 @@ class Cases:
     values: Mapping[str, Any]
 
     def __post_init__(self) -> None:
-        lengths = {path: len(x) if np.iterable(x) else None for path, x in self.values.items()}
+        lengths = {
+            path: len(x) if hasattr(x, "__len__") else None for path, x in self.values.items()
+        }
         if len(set(lengths.values())) != 1 or None in lengths.values():
             raise ValueError(f"Cases need lists of one length, but their lengths are {lengths}.")
 

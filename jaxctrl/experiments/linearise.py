@@ -23,7 +23,7 @@ _LATE = 1_000_003
 
 
 class Margins(NamedTuple):
-    """The gain margin as a factor and the phase margin in degrees, with their frequencies in rad/s."""
+    """The gain margin as a factor and the phase margin in degrees, with frequencies in rad/s."""
 
     gain: float
     phase: float
@@ -103,7 +103,7 @@ def linearise(
 ) -> Linearisation:
     """Linearise a plant at (`x`, `u`), or a loop at its start or where the run `after` ended.
 
-    A plant's `x` defaults to its `x0`, and `u` to zero. A loop's noise and disturbances are left out.
+    A plant's `x` defaults to its `x0`, and `u` to zero. A loop's disturbances are left out.
     """
     if isinstance(system, Loop):
         if u is not None:
@@ -135,7 +135,7 @@ def _broken_at_input(loop: Loop, after: Trajectory | None) -> StateSpace:
     numbers, others = eqx.partition(now.initial_state(earlier), eqx.is_inexact_array)
     start, unravel = ravel_pytree(numbers)
 
-    def sample(vector: Array, u: Array | None) -> tuple[Array, Array]:
+    def sample(vector: Array, u: Any) -> tuple[Array, Array]:
         state, row = now.around(eqx.combine(unravel(vector), others), ())
         u = row["u"] if u is None else u
         # What the controller sees as applied is on the plant's side of the break.

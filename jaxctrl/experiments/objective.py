@@ -24,7 +24,7 @@ class Objective:
     fn: Callable[..., Any]
     rest: Any
     box: Box
-    scenarios: dict[str, np.ndarray]
+    scenarios: dict[str, Any]
     counted: int
     limits: Mapping[str, float]
 

@@ -38,7 +38,8 @@ class Store:
             self._database.executescript(
                 f"""BEGIN; PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {_VERSION};
                 CREATE TABLE experiment AS SELECT '{digest}' AS digest;
-                CREATE TABLE batches (variant, start, stop, leaf, data, PRIMARY KEY (variant, start, leaf));
+                CREATE TABLE batches (variant, start, stop, leaf, data,
+                                      PRIMARY KEY (variant, start, leaf));
                 COMMIT;"""
             )
         if one("PRAGMA application_id") != _APPLICATION:

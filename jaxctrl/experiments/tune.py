@@ -94,7 +94,7 @@ def tune(
     Args:
         scenarios: Numbers to vary, as for `sweep`. The cost is the mean over them.
         seeds: Call `fn(loop, key)` for so many seeds in each scenario.
-        worst: Take the mean over only this share of the scenarios, the costliest. 0 is the worst one.
+        worst: Take the mean over only this share of the scenarios, the costliest. 0 takes one.
         limits: Upper limits on other metrics, which hold in every scenario. `fn` then returns a
             dict of them and `"cost"`. A start that breaks them is no bar to a costlier result.
         steps: How many gradient steps to take.

@@ -52,7 +52,7 @@ def _is_named_time(table: Table, column: int) -> bool:
 def _times(table: Table, column: int) -> np.ndarray | None:
     """The column in seconds if it runs like a clock, with NaN where it cannot be read."""
     cells = table.cells(column)
-    if cells[:100].str.contains(r"\d[:/]\d|\d-\d+-\d|\d\.\d+\.\d").mean() > 0.5:
+    if cells.head(100).str.contains(r"\d[:/]\d|\d-\d+-\d|\d\.\d+\.\d").mean() > 0.5:
         readings = [_seconds(cells, day_first) for day_first in (False, True)]
     else:
         readings = [table.parsed(column)]
@@ -62,7 +62,7 @@ def _times(table: Table, column: int) -> np.ndarray | None:
 
 def _seconds(cells: pandas.Series, day_first: bool) -> np.ndarray:
     cells = cells.str.replace(",", ".")
-    if cells[:100].str.fullmatch(r"\d+:\d\d:\d\d(\.\d*)?").all():
+    if cells.head(100).str.fullmatch(r"\d+:\d\d:\d\d(\.\d*)?").all():
         seconds = pandas.to_timedelta(cells, errors="coerce").dt.total_seconds().to_numpy()
         return seconds + 86400 * np.cumsum(np.diff(seconds, prepend=seconds[0]) < -43200)
     with warnings.catch_warnings(action="ignore"):
@@ -90,6 +90,7 @@ def _sample_time(table: Table, column: int, times: np.ndarray) -> float:
         kind = "a gap" if steps[row] / usual > 1 else "a repeated or misplaced row"
         raise ValueError(
             f"There is {kind} at line {table.lines[row + 1]}: column {name} goes from "
-            f"{table.rows[row][column]} to {table.rows[row + 1][column]}, and its usual step is {abs(usual):g}."
+            f"{table.rows[row][column]} to {table.rows[row + 1][column]}, and its usual step is "
+            f"{abs(usual):g}."
         )
     return float(f"{steps.mean():.6g}")

@@ -90,7 +90,7 @@ class Identified(DiscretePlant):
     def simulate(
         self, u: Float[ArrayLike, "time *inputs"], *, from_rest: bool = False
     ) -> Float[np.ndarray, "time 1"]:
-        """The output for these inputs: from the start of the record, or else `from_rest` at u[0]."""
+        """The output for these inputs, from the start of the record or `from_rest` at u[0]."""
         u = columns(u, "u")
         if u.shape[1] != self.inputs:
             raise ValueError(f"The model has {self.inputs} input(s), but u has shape {u.shape}.")

@@ -40,7 +40,8 @@ def as_text(model: Identified, log: Log) -> str:
     for i, name in enumerate(log.names[:-1]):
         pairs = zip(model.coefficients[:, i], model.uncertainty[:, i], strict=True)
         lines += [
-            f"Input {name}: level {model.levels[i]:.6g}, gain {model.gain[i]:.4g}, delay {model.delays[i]} samples",
+            f"Input {name}: level {model.levels[i]:.6g}, gain {model.gain[i]:.4g}, "
+            f"delay {model.delays[i]} samples",
             f"  coefficients {', '.join(f'{value:.4g} ± {error:.2g}' for value, error in pairs)}",
         ]
     return "\n".join(lines)

@@ -116,7 +116,7 @@ def _coarse_delays(record: Record) -> tuple[float, tuple[int, ...]]:
     for pole in np.exp(-1 / np.geomspace(0.5, length / 2, 12)):
         # Differences make an offset and a slow drift count for little.
         sharpen = [1, -min(pole, 0.9)]
-        y = signal.lfilter(sharpen, 1, record.y - record.y[0])
+        y = np.asarray(signal.lfilter(sharpen, 1, record.y - record.y[0]))
         y, gains, delays = y - y.mean(), 0.0, []
         for u in signal.lfilter(sharpen, [1, -pole], record.u):
             lags = slice(length - 1, length - 1 + max(length // 3, 1))

@@ -44,17 +44,17 @@ def filtered(
 
     states, row = np.empty((len(signals), len(shapes), signals.shape[1])), 0
     for denominator in _denominators(shapes):
-        inner = lfilter([np.sqrt(1 - denominator[-1] ** 2)], denominator, signals)
+        inner: Any = lfilter([np.sqrt(1 - denominator[-1] ** 2)], denominator, signals)
         if len(denominator) == 2:
             states[:, row] = inner
             break
-        b, c = shapes[row : row + 2]
+        b = shapes[row]
         states[:, row, 0], states[:, row, 1:] = 0, np.sqrt(1 - b**2) * inner[:, :-1]
         states[:, row + 1] = inner
         states[:, row + 1, 1:] -= b * inner[:, :-1]
         row += 2
         if row < len(shapes):
-            signals = lfilter(denominator[::-1], denominator, signals)
+            signals = np.asarray(lfilter(denominator[::-1], denominator, signals))
     return states
 
 

@@ -77,7 +77,7 @@ class Table:
 
     def name(self, column: int) -> str:
         full = [row for row in self.headings if len(row) >= self.width and all(row[1 : self.width])]
-        return (full and full[0][column]) or str(column)
+        return (full[0][column] if full else "") or str(column)
 
     def cells(self, column: int) -> pandas.Series:
         return pandas.Series([row[column] for row in self.rows], dtype=str)
@@ -90,7 +90,7 @@ class Table:
             row = int(np.isfinite(values).argmin())
             found = (
                 "a missing value"
-                if cells[row].lower() in _MISSING
+                if str(cells[row]).lower() in _MISSING
                 else f"{cells[row]!r}, which is no number,"
             )
             raise ValueError(

@@ -55,7 +55,7 @@ class Laguerre(Part):
         return floats(simpson(response[..., None, :] * np.asarray(self(t)).T, x=t))
 
     def from_step(self, t: Times, response: Float[ArrayLike, "*systems time"]) -> Coefficients:
-        """Coefficients from samples of a step response, by least squares. Nothing is differenced."""
+        """Coefficients from samples of a step response, by least squares."""
         t, response = sampled(t, response, least=self.order + 1)
         fitted = np.linalg.lstsq(
             self.step(np.eye(self.order), t).T, response.reshape(-1, len(t)).T
@@ -138,7 +138,8 @@ def stable(*system: Any) -> Linear:
         )
     if (A := concrete(plant.A)) is not None and not (poles := np.linalg.eigvals(A)).real.max() < 0:
         raise ValueError(
-            f"Only a stable system has an expansion, and this has a pole at {poles[poles.real.argmax()]:.4g}."
+            f"Only a stable system has an expansion, and this has a pole at "
+            f"{poles[poles.real.argmax()]:.4g}."
         )
     return plant
 

@@ -126,8 +126,8 @@ class Estimator(eqx.Module):
 
     def __repr__(self) -> str:
         return (
-            f"Estimator({self.basis.order} × {type(self.networks).__name__}, {len(self.t)} samples, "
-            f"validation error {self.history[:, 2].min():.3g})"
+            f"Estimator({self.basis.order} × {type(self.networks).__name__}, "
+            f"{len(self.t)} samples, validation error {self.history[:, 2].min():.3g})"
         )
 
     @property

@@ -11,7 +11,10 @@ Features = Float[Array, " features"]
 
 
 class PublishedNetwork(eqx.Module):
-    """Dense 128, PReLU, Dense 64, PReLU, plus a parallel Dense 64; softmax; Dense 16, PReLU, Dense 1."""
+    """Dense 128, PReLU, Dense 64 and PReLU, added to a parallel Dense 64.
+
+    Then come softmax, Dense 16, PReLU and Dense 1.
+    """
 
     deep: tuple[Any, ...]
     parallel: eqx.nn.Linear
@@ -20,7 +23,7 @@ class PublishedNetwork(eqx.Module):
     def __init__(self, features: int, key: PRNGKeyArray) -> None:
         sizes = (features, 128), (128, 64), (features, 64), (64, 16), (16, 1)
         keys = jax.random.split(key, len(sizes))
-        dense = [eqx.nn.Linear(*size, key=key) for size, key in zip(sizes, keys, strict=True)]
+        dense = [_glorot(*size, key) for size, key in zip(sizes, keys, strict=True)]
         slopes = [eqx.nn.PReLU(jnp.full(width, 0.25)) for width in (128, 64, 16)]
         self.deep, self.parallel = (dense[0], slopes[0], dense[1], slopes[1]), dense[2]
         self.head = dense[3], slopes[2], dense[4]
@@ -45,6 +48,14 @@ class SmallNetwork(eqx.Module):
         for layer in self.layers[:-1]:
             x = jax.nn.silu(layer(x))
         return self.layers[-1](x)[0]
+
+
+def _glorot(inputs: int, outputs: int, key: PRNGKeyArray) -> eqx.nn.Linear:
+    """A dense layer as the source's toolbox starts it."""
+    start = jax.nn.initializers.glorot_uniform()(key, (outputs, inputs), float), jnp.zeros(outputs)
+    return eqx.tree_at(
+        lambda layer: (layer.weight, layer.bias), eqx.nn.Linear(inputs, outputs, key=key), start
+    )
 
 
 def _through(layers: tuple[Any, ...], x: Array) -> Array:

@@ -178,9 +178,8 @@ def _trained(state: Any, data: Data, rows: Any, recipe: Recipe, steps: int) -> t
     def step(state: Any, rows: Array | None) -> tuple[Any, Array]:
         (networks, memory), batch = state, data if rows is None else (data[0][rows], data[1][rows])
         losses, pull_back = jax.vjp(lambda networks: _losses(networks, batch), networks)
-        moves, memory = jax.vmap(_optimizer(recipe).update)(
-            *pull_back(jnp.ones_like(losses)), memory
-        )
+        (slopes,) = pull_back(jnp.ones_like(losses))
+        moves, memory = jax.vmap(_optimizer(recipe).update)(slopes, memory)
         return (optax.apply_updates(networks, moves), memory), losses
 
     state, losses = lax.scan(step, state, rows, length=steps)

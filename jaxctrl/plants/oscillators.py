@@ -1,11 +1,12 @@
 """Oscillators with one joint."""
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..core.part import Abstract, Scalar, Vector
+from ..core.part import Scalar, Vector
 from ..core.plant import Mechanical
 
 One = Float[Array, "1"]
@@ -14,7 +15,10 @@ One = Float[Array, "1"]
 class OneJoint(Mechanical):
     """A mechanical plant with one joint and a positive mass `m`."""
 
-    m: Abstract[Scalar]
+    if TYPE_CHECKING:  # A checker takes an abstract field for an argument of `__init__`.
+        m = cast(Any, ...)
+    else:
+        m: eqx.AbstractVar[Scalar]
     units: ClassVar[dict[str, str]] = {"y": "m", "u": "N"}
 
     def validate(self) -> None:

@@ -1,7 +1,7 @@
 """What all RBF adaptive controllers share, and the one that knows g."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import equinox as eqx
 import jax
@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from ..controllers import linearising
 from ..core.controller import ContinuousController
 from ..core.drawing import add_legend, draw_channels, panels
-from ..core.part import Abstract, Matrix, PerChannel
+from ..core.part import Matrix, PerChannel
 from ..core.paths import replace
 from ..core.plant import ControlAffine
 from ..core.sample import Sample
@@ -37,8 +37,12 @@ class Adaptive(ContinuousController):
     it uses them. A run can record `"r"`, `"weights"`, `"weight_norm"` and `"estimate"`.
     """
 
-    basis: Abstract[GaussianBasis]
-    law: Abstract[Any]
+    if TYPE_CHECKING:  # A checker takes an abstract field for an argument of `__init__`.
+        basis = cast(GaussianBasis, ...)
+        law = cast(Any, ...)
+    else:
+        basis: eqx.AbstractVar[GaussianBasis]
+        law: eqx.AbstractVar[Any]
     weights: Matrix | None = eqx.field(default=None, kw_only=True)
 
     @abstractmethod

@@ -2,14 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from ..core.filter import Channels
-from ..core.part import Abstract, Part, PerChannel, Scalar
+from ..core.part import Part, PerChannel, Scalar
 from ..core.sample import Sample
 from ..filters import Delay, LowPass
 from .modifications import Modification, SigmaModification, Weights
@@ -35,7 +36,10 @@ class Adaptation(NamedTuple):
 class Law(Part):
     """A differential equation for the weights, and its sampled step."""
 
-    modifications: Abstract[Sequence[Modification]]
+    if TYPE_CHECKING:  # A checker takes an abstract field for an argument of `__init__`.
+        modifications = cast(Sequence[Modification], ...)
+    else:
+        modifications: eqx.AbstractVar[Sequence[Modification]]
 
     def validate(self) -> None:
         chain = (

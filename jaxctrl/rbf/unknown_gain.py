@@ -1,7 +1,7 @@
 """RBF adaptive control where g is unknown as well."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..controllers.linearising import require_hurwitz, tracking
-from ..core.part import Abstract, PerChannel, Scalar, concrete
+from ..core.part import PerChannel, Scalar, concrete
 from ..core.sample import Sample
 from .adaptive import Adaptive, Inputs, Memory
 from .basis import GaussianBasis
@@ -24,8 +24,12 @@ def _leaky(F: float) -> Any:
 class LearnsGain(Adaptive):
     """Estimates g as ĝ = P̂ᵀψ at the rate `G`, from `g0`. The law's leak pulls it back there."""
 
-    Lambda: Abstract[Any]
-    g0: Abstract[Any]
+    if TYPE_CHECKING:  # A checker takes an abstract field for an argument of `__init__`.
+        Lambda = cast(Any, ...)
+        g0 = cast(Any, ...)
+    else:
+        Lambda: eqx.AbstractVar[Any]
+        g0: eqx.AbstractVar[Any]
 
     def validate(self) -> None:
         self.require_positive("g_low")

@@ -153,7 +153,8 @@ def _laguerre(folder: Path) -> None:
     )
     run = simulate(laguerre.loop(basis.plant(found["networks"])), 20.0)
     print(
-        f"MPC on that model: peak input {abs(run.u[:120]).max():.3f}, final error {run.error[-1, 0]:.1e}"
+        f"MPC on that model: peak input {abs(run.u[:120]).max():.3f}, "
+        f"final error {run.error[-1, 0]:.1e}"
     )
     _, axes = pyplot.subplots(3, figsize=(7, 7), layout="constrained")
     axes[0].plot(t, response, ".", color="0.6", label="measured")

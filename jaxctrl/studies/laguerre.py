@@ -1,4 +1,4 @@
-"""From a noisy impulse response, through coefficient networks, to constrained predictive control."""
+"""From a noisy impulse response, through coefficient networks, to constrained MPC."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from ..plants import Linear
 from ..references import Step
 
 RATES, DT = (1.1, 2.4), 0.1
-LIMITS = {"u_min": -4.0, "u_max": 4.0, "u_rate": 10.0}
+LIMITS: dict[str, Any] = {"u_min": -4.0, "u_max": 4.0, "u_rate": 10.0}
 
 
 def family(noise: Any = 0.05, spread: float = 0.5) -> Family:

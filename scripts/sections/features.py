@@ -57,7 +57,11 @@ def _jobs(scale, folder):
         "fixed point": running({"controller": jc.FixedPoint(cells, 6)}),
         "Kvaerno3": running({"solver": diffrax.Kvaerno3()}),
         "composite law": partial(jc.simulate, arm, duration),
-        "continuous time": partial(jc.simulate_continuous, loop, duration),
+        "continuous time": partial(
+            jc.simulate_continuous,
+            jc.replace(arm, {"controller.law": jc.GradientLaw(20)}),
+            duration,
+        ),
         "MPC": partial(jc.simulate, predictive.loop(lag), 2 * duration),
         "tune": partial(
             jc.tune,

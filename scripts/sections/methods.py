@@ -87,8 +87,9 @@ def networks():
     times = compare("training", {"5% noise": train(0.05), "clean": train(0.0)}, None)
     check("error at 5% noise", error(train(0.05)(), 0.05), at_most=1.05 * 2.47e-6)
     check("error on clean data", error(train(0.0)(), 0.0), at_most=1e-9)
+    # Ten times the source's examples, in batches of its size. Its 34 leave the corners uncovered.
     start = time.perf_counter()
-    published = train(0.0, jc.laguerre.Recipe.published(steps=60_000))()
+    published = train(0.0, jc.laguerre.Recipe.published(steps=45_000, examples=340, batch=29))()
     seconds, (steps, _, validation) = time.perf_counter() - start, np.array(published.history).T
     check(
         f"published error after {steps[-1]:.0f} steps, {seconds:.0f} s",

@@ -130,7 +130,8 @@ def _race(loss, loop, bounds):
     tuned = jc.tune(loss, loop, bounds, progress=False)
     ours, box = time.perf_counter() - start, Box.around(loop, bounds)
     print(
-        f"\ntuning {len(box.origin)} numbers: {tuned.history[0]:.4g} to {tuned.cost:.4g} in {ours:.1f} s, compilation included"
+        f"\ntuning {len(box.origin)} numbers: {tuned.history[0]:.4g} to {tuned.cost:.4g} "
+        f"in {ours:.1f} s, compilation included"
     )
     function, unit = (
         jax.jit(lambda point: loss(jc.replace(loop, box.values(point)))),

@@ -28,7 +28,8 @@ loop = jc.Loop(plant, jc.ComputedTorque(plant, 5), 0, 1e-3, sensor=[jc.Noise(0.0
 def cost(loop, key):
     return jc.metrics.rms(jc.simulate(loop, {duration}, key=key))
 def sweep(**options):
-    return jc.sweep(cost, loop, {{"plant.m": np.linspace(1, 2, {count})}}, seeds=3, progress=False, **options)
+    axes = {{"plant.m": np.linspace(1, 2, {count})}}
+    return jc.sweep(cost, loop, axes, seeds=3, progress=False, **options)
 {action}
 """
 
@@ -63,7 +64,8 @@ def test_results_do_not_depend_on_batches_threads_devices_or_hosts(tmp_path, mon
     )
     hosts = script(
         action,
-        f"jax.distributed.initialize('{address}', 2, int(sys.argv[2]), coordinator_bind_address='{address}')",
+        f"jax.distributed.initialize('{address}', 2, int(sys.argv[2]), "
+        f"coordinator_bind_address='{address}')",
     )
     processes = [
         started(code, tmp_path / f"{i}.npy", i) for i, code in enumerate((hosts, hosts, devices))
@@ -87,9 +89,20 @@ def stored(path):
 
 def test_a_sweep_that_is_interrupted_and_then_killed_resumes_to_the_same_result(tmp_path):
     store, sizes = tmp_path / "sweep.db", {"duration": 20.0, "count": 1500}
-    action = "try: sweep(store=sys.argv[1])\nexcept jc.Interrupted as stop: print(int(stop.partial.done.sum()), int(stop.partial.count()))"
+    action = """
+try:
+    sweep(store=sys.argv[1])
+except jc.Interrupted as stop:
+    print(int(stop.partial.done.sum()), int(stop.partial.count()))
+"""
     # Slow batches, so that the signals arrive in the middle however fast the machine is.
-    slow = "import time, jaxctrl.experiments.store as s; add = s.Store.add; s.Store.add = lambda *a: (time.sleep(0.3), add(*a))"
+    slow = """
+import signal, time
+from jaxctrl.experiments.store import Store
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+add = Store.add
+Store.add = lambda *arguments: (time.sleep(0.3), add(*arguments))
+"""
     for stop in (signal.SIGINT, signal.SIGKILL):
         before, process = stored(store), started(script(action, slow, **sizes), store)
         while stored(store) == before and process.poll() is None:

@@ -43,7 +43,7 @@ _FITS_IN_KERNEL = {*ELEMENTWISE, *MOVES, *REDUCTIONS} | set(
     random_seed random_split random_unwrap random_wrap threefry2x32""".split()
 )
 _CALLS = frozenset(("cond", "custom_jvp_call", "jit", "scan", "while", "xla_metadata_value"))
-# XLA takes these for cheap, and would recompute them in every expression that uses them.
+# XLA takes these for cheap, and would recompute them in every expression, and every lane.
 _COSTLY = frozenset(("cos", "sin"))
 
 
@@ -68,7 +68,7 @@ def _touching(buffer: Any, function: Callable[..., Any], *arrays: Any) -> Any:
 
 def _guard(operation: Operation, function: Callable[..., Any], *arrays: Any) -> list[Array]:
     if operation.name in _COSTLY:
-        return lax.optimization_barrier(function(*arrays))
+        return _separate_call(function, *arrays)
     if operation.name in _LOOKUPS:
         return _touching(arrays[0], function, *arrays)
     return function(*arrays)
