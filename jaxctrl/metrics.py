@@ -1,7 +1,7 @@
 """The usual measures of a run, each one number over all channels.
 
-`since` leaves out the time before it. All are NaN for a run that diverged, and all but
-`settling_time` are differentiable.
+`since` leaves out the time before it. All are NaN for a run that diverged or ends before `since`,
+and all but `settling_time` are differentiable.
 """
 
 import jax
@@ -37,16 +37,21 @@ def itae(run: Trajectory, since: float = 0.0) -> Number:
 def overshoot(run: Trajectory, since: float = 0.0) -> Number:
     """How far the output passes the reference, as a share of its step to the last reference."""
     above, below, size, direction = _step(run, since)
-    return jnp.max(
-        jnp.where(direction > 0, below, above) * (size > 0) / jnp.where(size == 0, 1, size)
-    )
+    passed = jnp.where(direction > 0, below, above) * (size > 0)
+    return jnp.max(passed / jnp.where(size == 0, 1, size)) + _unless_empty(run.t, since)
 
 
 @jax.jit
 def settling_time(run: Trajectory, since: float = 0.0, band: float = 0.02) -> Number:
-    """The time from `since` until the error stays within `band` of that step, or infinity."""
-    is_outside = (abs(run.error) > band * _step(run, since)[2]) & _is_late(run.t, since)
+    """The time from `since` until the error stays within `band` of that step, or infinity.
+
+    A channel that makes no step is held to the band of the largest step.
+    """
+    size = _step(run, since)[2]
+    is_outside = abs(run.error) > band * jnp.where(size > 0, size, size.max())
+    is_outside &= _is_late(run.t, since)
     last = jnp.max(jnp.where(is_outside[:-1], run.t[1:, None] - since, 0))
+    last += _unless_empty(run.t, since)
     return jnp.where(is_outside[-1].any(), jnp.inf, last) + 0 * run.error[-1].sum()
 
 
@@ -54,7 +59,7 @@ def settling_time(run: Trajectory, since: float = 0.0, band: float = 0.02) -> Nu
 def effort(run: Trajectory, since: float = 0.0) -> Number:
     """∫ u² dt, for the input as it is held."""
     steps = jnp.diff(run.t)[:, None] * _is_late(run.t[:-1], since)
-    return jnp.sum(steps * run.u[:-1] ** 2) + 0 * run.error[0].sum()
+    return jnp.sum(steps * run.u[:-1] ** 2) + 0 * run.error[0].sum() + _unless_empty(run.t, since)
 
 
 @jax.jit
@@ -76,13 +81,18 @@ def _is_late(t: Array, since: float) -> Array:
     return (t >= since - 4 * jnp.finfo(t.dtype).eps * abs(since))[:, None]
 
 
+def _unless_empty(t: Array, since: float) -> Number:
+    """Zero, or NaN where `since` leaves no sample: a cost of nothing would win any search."""
+    return jnp.where(_is_late(t, since).any(), jnp.zeros_like(t[0]), jnp.nan)
+
+
 def _mean(values: Array, t: Array, since: float) -> Number:
     return jnp.sum(values * _is_late(t, since)) / (_is_late(t, since).sum() * values.shape[1])
 
 
 def _integral(values: Array, t: Array, since: float) -> Number:
     steps = jnp.diff(t)[:, None] * _is_late(t[:-1], since)
-    return jnp.sum(steps * (values[1:] + values[:-1])) / 2
+    return jnp.sum(steps * (values[1:] + values[:-1])) / 2 + _unless_empty(t, since)
 
 
 def _root(square: Number) -> Number:

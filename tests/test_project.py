@@ -25,7 +25,7 @@ def examples(page):
 
 
 @pytest.mark.examples
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run_as_a_new_user_gets_them(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     jax.config.update("jax_enable_x64", False)

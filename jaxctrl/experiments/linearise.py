@@ -1,5 +1,6 @@
 """Linear analysis of a plant or a whole loop, by autodiff."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Complex
 
 from ..core.loop import Loop
-from ..core.part import floats
+from ..core.part import concrete, floats
 from ..core.paths import replace
 from ..core.plant import DiscretePlant, Plant
 from ..core.state_space import StateSpace, equilibrium, state_space
@@ -69,20 +70,29 @@ class Linearisation:
         return np.stack([C @ np.linalg.solve(point * np.eye(len(A)) - A, B) for point in points])
 
     def margins(self, channel: int = 0) -> Margins:
-        """The smallest margins at one input of a loop, the others closed. Needs python-control."""
+        """The smallest margins at one input of a loop, the others closed.
+
+        They mean little unless the loop `is_stable`. A gain margin below 1 is how far the gain may
+        fall. This needs python-control.
+        """
         import control
 
         if not self.is_loop or self.dt is None:
             raise TypeError("Margins belong to a loop. Linearise the Loop, not its plant.")
-        omega = np.pi / self.dt * np.geomspace(1e-7, 1, 3000)
-        returned = np.linalg.inv(np.eye(len(self.C)) + self.response(omega))[:, channel, channel]
-        gain = 1 / returned - 1
-        factor, degrees, _, at_phase, at_gain, _ = control.stability_margins(
-            control.frd(gain[:-1], omega[:-1], smooth=True)
-        )
-        # A sampled loop can also reach −180° exactly at the Nyquist frequency.
-        if gain[-1].real < 0 and abs(np.log(-gain[-1].real)) < abs(np.log(factor)):
-            factor, at_phase = -1 / gain[-1].real, omega[-1]
+        omega = np.pi / self.dt * np.append(0, np.geomspace(1e-7, 1, 3000))
+        # Through the closed loop, the response is finite even on an integrator's pole.
+        closed = dataclasses.replace(self, A=self.A - self.B @ self.C).response(omega)
+        returned = closed[:, channel, channel]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            gain = returned / (1 - returned)
+        inner = control.frd(gain[1:-1], omega[1:-1], smooth=True)
+        factor, degrees, _, at_phase, at_gain, _ = control.stability_margins(inner)
+        # The phase can be −180° at rest too, as for an unstable plant, or at the Nyquist limit.
+        for end in (0, -1):
+            if -1e8 < gain[end].real < -1e-12 and abs(np.log(-gain[end].real)) < abs(
+                np.log(factor)
+            ):
+                factor, at_phase = -1 / gain[end].real, omega[end]
         return Margins(*map(float, (factor, degrees, at_phase, at_gain)))
 
     def to_control(self) -> Any:
@@ -109,7 +119,13 @@ def linearise(
         if u is not None:
             raise TypeError("A loop chooses its own input. Give `x` or `after`, not `u`.")
         loop = system if x is None else replace(system, {"plant.x0": x})
-        return Linearisation(*_broken_at_input(loop, after), loop.dt, is_loop=True)
+        matrices, cut = _broken_at_input(loop, after)
+        if (known := concrete(cut)) is not None and known.any():
+            raise ValueError(
+                "The actuator is at a limit here, so the loop is open. Linearise at a steady "
+                "state, such as `after` a run that has settled."
+            )
+        return Linearisation(*matrices, loop.dt, is_loop=True)
     given = [None if value is None else jnp.atleast_1d(floats(value)) for value in (x, u)]
     x, u = equilibrium(system, given[0], given[1], inputs=1)
     dt = system.dt if isinstance(system, DiscretePlant) else None
@@ -118,7 +134,9 @@ def linearise(
 
 
 @eqx.filter_jit
-def _broken_at_input(loop: Loop, after: Trajectory | None) -> StateSpace:
+def _broken_at_input(loop: Loop, after: Trajectory | None) -> tuple[StateSpace, Array]:
+    """The loop gain, and what the actuator's limits cut from the input."""
+
     def calm(chain: Any, states: Any) -> tuple[Any, ...]:
         return tuple(x for stage, x in zip(chain, states, strict=True) if not stage.is_disturbance)
 
@@ -145,4 +163,9 @@ def _broken_at_input(loop: Loop, after: Trajectory | None) -> StateSpace:
         return ravel_pytree(eqx.filter(state, eqx.is_inexact_array))[0], row["u"]
 
     (A, B), (C, _) = jax.jacfwd(sample, (0, 1))(start, sample(start, None)[1])
-    return StateSpace(A, B, -C)
+    # A part's state that never changes, such as an integral without a gain, is no mode of the loop.
+    is_idle = (
+        (jnp.eye(len(A)) == A).all(1) & (B == 0).all(1) & (jnp.arange(len(A)) >= len(numbers.x))
+    )
+    cut = now.around(eqx.combine(numbers, others), ())[0].actuation.cut
+    return StateSpace(jnp.where(is_idle[:, None], 0, A), B, -C), cut

@@ -86,7 +86,13 @@ def _drawn(family: Family, key: PRNGKeyArray, count: int) -> tuple[Array, Array,
 
     offsets = jax.random.uniform(keys[0], (count, len(family.nominal)), minval=-1)
     parameters = family.nominal * (1 + family.spread * offsets)
-    responses, coefficients, matrices = jax.vmap(example)(jnp.vstack([family.nominal, parameters]))
+    # LAPACK splits a large batch over XLA's threads and waits for them, so two such calls at once
+    # can hang a small machine. Small batches are not split; the padding saves compiling a last one.
+    extra = -(count + 1) % 64
+    padded = jnp.pad(jnp.vstack([family.nominal, parameters]), ((0, extra), (0, 0)), "edge")
+    responses, coefficients, matrices = (
+        x[: count + 1] for x in jax.lax.map(example, padded, batch_size=64)
+    )
     levels = jax.random.uniform(
         keys[1], (count, 1), minval=family.noise[0], maxval=family.noise[-1]
     )
