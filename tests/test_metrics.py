@@ -48,3 +48,14 @@ def test_overshoot_and_settling_of_a_second_order_system_and_gradients():
     assert everything(loop(1))["settling_time"] == np.inf
     smooth = jax.jit(lambda gain: jax.numpy.array(list(everything(loop(gain)).values())[:-1]))
     assert_allclose(jax.jacrev(smooth)(2.1), finite_difference(smooth, 2.1), rtol=1e-5)
+
+
+def test_no_metric_calls_an_empty_stretch_perfect():
+    run = jc.simulate(jc.Loop(integrator(), Proportional(2), 1, 0.01), 1.0)
+    assert np.isnan([metric(run, since=2.0) for metric in ALL]).all()
+
+
+def test_a_channel_without_a_step_settles_within_the_band_of_the_largest_step():
+    coupled = jc.plants.FromFunction(lambda t, x, u, p: [u[0], u[1] + 1e-3 * u[0]], {}, (0, 0))
+    run = jc.simulate(jc.Loop(coupled, Proportional(2), np.array([1.0, 0.0]), 1e-3), 5.0)
+    assert_allclose(metrics.settling_time(run), np.log(50) / 2, rtol=2e-3)

@@ -1,12 +1,15 @@
 """A plant's linearisation, by autodiff."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import expm
 from jaxtyping import Array, Float
 
+from .bounds import in_bounds
 from .plant import DiscretePlant, Plant
 
 
@@ -37,8 +40,12 @@ def state_space(plant: Plant, x: Array, u: Array, dt: float | None = None) -> St
     if isinstance(plant, DiscretePlant) and dt is not None:
         plant.require_dt(dt)
         dynamics = plant.next_state
-    A, B = jax.jacfwd(lambda x, u: jnp.ravel(jnp.asarray(dynamics(t, x, u))), (0, 1))(x, u)
-    C = jax.jacfwd(lambda x: jnp.ravel(jnp.asarray(plant.output(t, x))))(x)
+
+    def flat(method: Callable[..., Any], *point: Array) -> Array:
+        return jnp.ravel(jnp.asarray(in_bounds(plant, method, t, *point)))
+
+    A, B = jax.jacfwd(partial(flat, dynamics), (0, 1))(x, u)
+    C = jax.jacfwd(partial(flat, plant.output))(x)
     return StateSpace(*((A, B) if dt is None or is_sampled else held(A, B, dt)), C)
 
 

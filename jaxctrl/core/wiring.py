@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from .bounds import in_bounds
 from .filter import Filter
 from .loop import Loop
 from .plant import DiscretePlant
@@ -72,11 +73,13 @@ class Instant(NamedTuple):
         return Actuation(signal, cut), tuple(results)
 
     def output(self, x: Array) -> Array:
-        return _channels(self.loop.plant.output(self.t, x), self.loop.plant, "output")
+        plant = self.loop.plant
+        return _channels(in_bounds(plant, plant.output, self.t, x), plant, "output")
 
     def vector_field(self, x: Array, u: Array, later: Any = 0.0) -> Array:
         plant = self.loop.plant
-        rate = _channels(plant.vector_field(self.t + later, x, u), plant, "vector field")
+        rate = in_bounds(plant, plant.vector_field, self.t + later, x, u)
+        rate = _channels(rate, plant, "vector field")
         if rate.shape != x.shape:
             raise ValueError(
                 f"The vector field of {type(plant).__name__} has shape {rate.shape}, but its "
@@ -89,7 +92,7 @@ class Instant(NamedTuple):
         loop, plant = self.loop, self.loop.plant
         if not isinstance(plant, DiscretePlant):
             return advance(loop.solver, lambda t, x: self.vector_field(x, u, t), x, loop.dt)
-        following = _channels(plant.next_state(self.t, x, u), plant, "next state")
+        following = _channels(in_bounds(plant, plant.next_state, self.t, x, u), plant, "next state")
         _require_like(following, x, f"The next state of {type(plant).__name__}", "its x0")
         return following
 
@@ -188,7 +191,7 @@ def _strong(state: PyTree) -> PyTree:
 
 
 def _response(respond: Respond, part: Any, state: PyTree, *inputs: Any) -> tuple[Array, PyTree]:
-    name, result = type(part).__name__, respond(part, state, *inputs)
+    name, result = type(part).__name__, in_bounds(part, respond, part, state, *inputs)
     if not (isinstance(result, tuple) and len(result) == 2):
         raise TypeError(f"{name}.step must return a pair: its output and its next state.")
     signal, following = result[0], _strong(result[1])

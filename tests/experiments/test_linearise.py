@@ -46,3 +46,16 @@ def test_sliding_mode_rings_and_loses_stability_where_a_sweep_chatters():
         for flags in (~stable, chatter > 1.2 * chatter[0])
     ]
     assert_allclose(edges, 12.4, atol=0.15)
+
+
+def test_an_unstable_plant_has_a_lower_gain_margin_and_an_unused_integral_is_no_pole():
+    plant = jc.plants.Linear.from_transfer_function([1], [1, 0, -9.81])
+    linear = jc.linearise(jc.Loop(plant, jc.PID(12, 0, 3), 0, 1e-3))
+    assert linear.is_stable
+    assert_allclose(linear.margins().gain, 9.81 / 12, rtol=1e-6)
+
+
+def test_a_saturated_loop_is_refused():
+    loop = jc.Loop(integrator(), Proportional(4), 10, 0.1, actuator=[jc.Saturation(-1, 1)])
+    with pytest.raises(ValueError, match="at a limit"):
+        jc.linearise(loop)
