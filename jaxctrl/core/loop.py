@@ -62,6 +62,8 @@ def seconds(value: Any, name: str, or_zero: bool = False) -> float:
 
 
 def _require(value: Any, kind: type, path: str, hint: str = "") -> None:
+    if isinstance(value, type) and issubclass(value, kind):
+        raise TypeError(f"The loop's {path} is a class. Make one, with {value.__name__}(...).")
     if not isinstance(value, kind):
         found = type(getattr(value, "func", value)).__name__
         raise TypeError(f"The loop's {path} must be a jaxctrl.{kind.__name__}, not {found}.{hint}")

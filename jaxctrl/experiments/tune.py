@@ -50,7 +50,8 @@ class Tuned:
 
     def __repr__(self) -> str:
         values = ", ".join(f"{path}={brief(x)}" for path, x in self.values.items())
-        return f"Tuned(cost={self.cost:.4g} from {self.history[0]:.4g}, {values})"
+        start = f"{self.history[0]:.4g}" if np.isfinite(self.history[0]) else "a diverged start"
+        return f"Tuned(cost={self.cost:.4g} from {start}, {values})"
 
     def plot(self, ax: Any = None, label: str | None = None) -> Any:
         """Plot the cost and the values as they improved, and return the two panels."""
