@@ -21,7 +21,8 @@ from .quadratic import nearest
 # Limits are checked at each of the first samples of the horizon, and then ever more sparsely.
 _CHECKS = 16
 # Breaking a soft limit costs this many times what a tracking error of that size does.
-_HARDNESS = 1e4
+# Any harder in float32, and rounding hides the slacks from the solver.
+_HARDNESS = {"float32": 50.0, "float64": 1e4}
 # Each stretch of the horizon has its own slack. With only one, a limit that is broken already
 # would forbid any move that makes it worse before it makes it better.
 _STRETCHES = 3
@@ -181,8 +182,14 @@ class LaguerreMPC(Controller):
         hard = sum(rows.shape[0] * rows.shape[1] for rows, _ in limits)
         checks = np.unique(np.geomspace(1, self.horizon, 3 * _CHECKS).round().astype(int)) - 1
         forced, free = prediction.forced[checks], prediction.free[checks] @ estimate
-        limits += [] if self.y_max is None else [(forced, self.y_max - free)]
-        limits += [] if self.y_min is None else [(-forced, free - self.y_min)]
+        # A limit beyond the inputs' reach only costs digits, so it moves to the edge of that reach.
+        pulses = jnp.diff(prediction.free @ prediction.B, axis=0, prepend=0)
+        span = jnp.sum(abs(pulses) * jnp.minimum(self.u_max - self.u_min, _UNLIMITED), axis=(0, 2))
+        for sign, limit in ((1, self.y_max), (-1, self.y_min)):
+            if limit is not None:
+                nearest_free = jnp.min(sign * free, axis=0)
+                reachable = jnp.maximum(sign * limit, nearest_free - span)
+                limits.append((sign * forced, reachable - sign * free))
 
         G = jnp.concatenate([rows.reshape(-1, len(root)) for rows, _ in limits])
         h = jnp.concatenate(
@@ -192,8 +199,9 @@ class LaguerreMPC(Controller):
         if len(G) == hard:
             return G, h
         scales = _output_scales(prediction)
+        hardness = _HARDNESS[G.dtype.name]
         size = jnp.sqrt(
-            _HARDNESS * self.horizon * jnp.sum(self.Q * scales[: len(self.Q)] ** 2) + self.R.sum()
+            hardness * self.horizon * jnp.sum(self.Q * scales[: len(self.Q)] ** 2) + self.R.sum()
         )
         stretch = np.eye(_STRETCHES)[np.arange(len(checks)) * _STRETCHES // len(checks)]
         slacks = jnp.kron(stretch, jnp.diag(-scales / size))

@@ -73,11 +73,11 @@ def test_limits_hold_and_no_offset_remains_with_a_wrong_model_and_a_load(x64):
 def test_output_limits_are_kept_if_they_can_be_and_leave_an_input_if_not(x64):
     with jax.enable_x64(x64):
         assert 0.79 < jc.simulate(study.loop(study.plant(), y_max=0.8), 6.0).y.max() < 0.802
-        for limit in (5, 1e4):
+        for limit in (2, 5, 1e4):
             run = jc.simulate(study.loop(study.plant(), y_min=limit), 10.0)
             assert run.ok
             assert abs(run.u).max() <= 4
-            assert_allclose(run.u[-1], 4, rtol=1e-3)
+            assert_allclose(run.u[20:], 4, rtol=1e-3)
 
 
 def test_two_inputs_with_limits_of_their_own():
