@@ -22,7 +22,7 @@ from .quadratic import nearest
 _CHECKS = 16
 # Breaking a soft limit costs this many times what a tracking error of that size does.
 # Any harder in float32, and rounding hides the slacks from the solver.
-_HARDNESS = {"float32": 50.0, "float64": 1e4}
+_HARDNESS = {"float32": 30.0, "float64": 1e4}
 # Each stretch of the horizon has its own slack. With only one, a limit that is broken already
 # would forbid any move that makes it worse before it makes it better.
 _STRETCHES = 3
