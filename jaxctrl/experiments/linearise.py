@@ -1,7 +1,6 @@
 """Linear analysis of a plant or a whole loop, by autodiff."""
 
 import dataclasses
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -32,7 +31,7 @@ class Margins(NamedTuple):
     gain_crossover: float
 
 
-@dataclass(frozen=True, repr=False)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Linearisation:
     """A linear system (A, B, C), sampled every `dt` or else continuous.
 
@@ -89,10 +88,9 @@ class Linearisation:
         factor, degrees, _, at_phase, at_gain, _ = control.stability_margins(inner)
         # The phase can be −180° at rest too, as for an unstable plant, or at the Nyquist limit.
         for end in (0, -1):
-            if -1e8 < gain[end].real < -1e-12 and abs(np.log(-gain[end].real)) < abs(
-                np.log(factor)
-            ):
-                factor, at_phase = -1 / gain[end].real, omega[end]
+            size = -gain[end].real
+            if 1e-12 < size < 1e8 and abs(np.log(size)) < abs(np.log(factor)):
+                factor, at_phase = 1 / size, omega[end]
         return Margins(*map(float, (factor, degrees, at_phase, at_gain)))
 
     def to_control(self) -> Any:
