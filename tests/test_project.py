@@ -2,12 +2,16 @@
 
 import ast
 import importlib.util
+import pkgutil
 import re
 import runpy
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import pytest
+
+import jaxctrl
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,6 +52,14 @@ def test_every_public_name_is_documented_and_the_reference_is_current():
             assert value.__doc__, name
             assert not value.__doc__.startswith(f"{name}("), name  # What a dataclass makes up.
     assert script["PAGE"].read_text(encoding="utf-8") == script["page"]()
+
+
+def test_no_module_keeps_an_array():
+    """JAX remembers an array's first conversion, and then fails once the precision changes."""
+    for found in pkgutil.walk_packages(jaxctrl.__path__, "jaxctrl."):
+        if found.name != "jaxctrl.__main__":
+            for name, value in vars(importlib.import_module(found.name)).items():
+                assert not eqx.is_array(value), f"{found.name}.{name}"
 
 
 def layer(module):

@@ -22,7 +22,7 @@ _KNOTS = 21
 # Velocity knots crowd towards zero, where friction changes fastest. Smaller crowds them more.
 _CROWDING = 0.15
 # Motion often uses a small part of the range of velocities, so their monomials are enlarged.
-_EMPHASIS = np.array([[1.0], [6.0], [1.0]])
+_EMPHASIS = 1.0, 6.0, 1.0
 # The variance of the cubic's and the knots' weights over that of the residual. It starts low, so
 # that noise cannot spoil a right model while data are few, and forgetting lets it rise to a cap.
 _FIRST_VARIANCE = 0.7, 0.05
@@ -127,7 +127,8 @@ def features(grid: Grid, x: Point) -> Weights:
     # Far outside the grid a cubic would explode.
     scaled = jnp.clip((2 * x - grid.low - grid.high) / (grid.high - grid.low), -2, 2).reshape(3, -1)
     factors = np.array(list(combinations_with_replacement(range(-1, len(x)), 3))).T
-    cubic = prod(_chosen((scaled * _EMPHASIS).ravel(), choice) for choice in factors)
+    emphasised = (scaled * np.array(_EMPHASIS)[:, None]).ravel()
+    cubic = prod(_chosen(emphasised, choice) for choice in factors)
 
     speed = (x / jnp.maximum(-grid.low, grid.high)).reshape(3, -1)[1]
     crowded = speed * (1 + _CROWDING) / (abs(speed) + _CROWDING)

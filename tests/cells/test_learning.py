@@ -78,6 +78,17 @@ def test_what_was_learned_can_be_frozen_and_asked(rule):
     assert jc.simulate(jc.replace(loop, {"controller": frozen}), 0.1).ok
 
 
+def test_a_learned_model_answers_alike_after_the_precision_changes():
+    def answer():
+        loop = study.loop(study.computed_torque(study.blended_cells(learn=True)))
+        frozen = loop.controller.frozen(jc.simulate(loop, 0.5))
+        return np.array(frozen.model.inverse_dynamics(0.5, 1, -8))
+
+    precise = answer()
+    with jax.enable_x64(False):
+        assert_allclose(answer(), precise, rtol=1e-3)
+
+
 @pytest.mark.parametrize("rule", [jc.Correction(), jc.Merging()])
 def test_gradients_pass_through_learning(loop, rule):
     model = jc.CellModel.from_plant(loop.controller.model, (-1, -5, -50), (1, 5, 50), 4, learn=rule)
