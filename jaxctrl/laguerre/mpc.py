@@ -21,8 +21,7 @@ from .quadratic import nearest
 # Limits are checked at each of the first samples of the horizon, and then ever more sparsely.
 _CHECKS = 16
 # Breaking a soft limit costs this many times what a tracking error of that size does.
-# Any harder in float32, and rounding hides the slacks from the solver.
-_HARDNESS = {"float32": 30.0, "float64": 1e4}
+_HARDNESS = 1e4
 # Each stretch of the horizon has its own slack. With only one, a limit that is broken already
 # would forbid any move that makes it worse before it makes it better.
 _STRETCHES = 3
@@ -199,9 +198,8 @@ class LaguerreMPC(Controller):
         if len(G) == hard:
             return G, h
         scales = _output_scales(prediction)
-        hardness = _HARDNESS[G.dtype.name]
         size = jnp.sqrt(
-            hardness * self.horizon * jnp.sum(self.Q * scales[: len(self.Q)] ** 2) + self.R.sum()
+            _HARDNESS * self.horizon * jnp.sum(self.Q * scales[: len(self.Q)] ** 2) + self.R.sum()
         )
         stretch = np.eye(_STRETCHES)[np.arange(len(checks)) * _STRETCHES // len(checks)]
         slacks = jnp.kron(stretch, jnp.diag(-scales / size))

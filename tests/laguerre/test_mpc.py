@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, signal
 
 import jaxctrl as jc
+from jaxctrl.laguerre import mpc
 from jaxctrl.laguerre.quadratic import nearest
 from jaxctrl.studies import laguerre as study
 from parts import finite_difference
@@ -72,7 +73,7 @@ def test_limits_hold_and_no_offset_remains_with_a_wrong_model_and_a_load(x64):
 @pytest.mark.parametrize("x64", [True, False])
 def test_output_limits_are_kept_if_they_can_be_and_leave_an_input_if_not(x64):
     with jax.enable_x64(x64):
-        assert 0.79 < jc.simulate(study.loop(study.plant(), y_max=0.8), 6.0).y.max() < 0.802
+        assert 0.79 < jc.simulate(study.loop(study.plant(), y_max=0.8), 6.0).y.max() < 0.8001
         for limit in (2, 5, 1e4):
             run = jc.simulate(study.loop(study.plant(), y_min=limit), 10.0)
             assert run.ok
@@ -121,15 +122,52 @@ def test_tune_sets_the_pole_and_the_weight():
     assert tuned.cost < 0.9 * cost(loop)
 
 
+def assert_nearest(point, G, h):
+    """The optimality conditions: x is feasible, and binding normals alone push it from the point."""
+    x = np.array(jax.jit(nearest)(point, G, h))
+    rounding = 1e-13 * (1 + abs(x).max())
+    assert (G @ x - h).max() < rounding
+    normals = np.c_[G[G @ x - h > -100 * rounding].T, np.zeros(len(x))]
+    assert optimize.nnls(normals, point - x, maxiter=10_000)[1] < 1e3 * rounding
+
+
 @given(seed=st.integers(0, 10_000))
 def test_the_nearest_point_meets_the_optimality_conditions(seed):
     rng = np.random.default_rng(seed)
     G = rng.normal(size=(20, 5))[rng.integers(20, size=30)]  # Some constraints are repeated.
-    G, h, point = (
-        G / np.linalg.norm(G, axis=1, keepdims=True),
-        rng.integers(0, 3, 30) / 2,
-        5 * rng.normal(size=5),
-    )
-    x = np.array(jax.jit(nearest)(point, G, h))
-    assert (G @ x - h).max() < 1e-12
-    assert optimize.nnls(np.c_[G[G @ x - h > -1e-9].T, np.zeros(5)], point - x)[1] < 1e-10
+    G /= np.linalg.norm(G, axis=1, keepdims=True)
+    assert_nearest(5 * rng.normal(size=5), G, rng.integers(0, 3, 30) / 2)
+
+
+def demanding_loop(seed):
+    """A random plant with two inputs, and output limits from within its reach to far beyond."""
+    rng = np.random.default_rng(seed)
+    A, B, C = rng.normal(size=(3, 3)), rng.normal(size=(3, 2)), rng.normal(size=(2, 3))
+    A -= np.eye(3) * (np.linalg.eigvals(A).real.max() + rng.uniform(0.3, 1.5))
+    reach = 2 * abs(C @ np.linalg.solve(A, B)).sum(1)
+    plant = jc.plants.Linear(A, B, C)
+    limits = {"u_min": -2, "u_max": 2, "u_rate": 8, "y_min": 10 ** rng.uniform(-1, 1) * reach}
+    controller = jc.LaguerreMPC(plant, pole=rng.uniform(0.3, 0.9), R=rng.uniform(0.1, 3), **limits)
+    return jc.Loop(plant, controller, [0, 0], 0.1)
+
+
+def test_programs_with_limits_that_cannot_be_met_are_still_solved_exactly(monkeypatch):
+    programs = []
+
+    def watched(*program):
+        jax.debug.callback(lambda *arrays: programs.append(list(map(np.array, arrays))), *program)
+        return nearest(*program)
+
+    monkeypatch.setattr(mpc, "nearest", watched)
+    for seed in range(12):
+        assert jc.simulate(demanding_loop(seed), 1.3).ok
+    assert len(programs) == 12 * 14
+    for program in programs:
+        assert_nearest(*program)
+
+
+def test_float32_gives_the_same_inputs_under_limits_that_cannot_be_met():
+    for seed in range(12):
+        precise = np.array(jc.simulate(demanding_loop(seed), 4.0).u)
+        with jax.enable_x64(False):
+            assert_allclose(jc.simulate(demanding_loop(seed), 4.0).u, precise, atol=0.05)
