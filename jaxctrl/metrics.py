@@ -4,6 +4,10 @@
 and all but `settling_time` are differentiable.
 """
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -13,35 +17,48 @@ from .core.trajectory import Trajectory
 __all__ = ["chattering", "effort", "iae", "itae", "overshoot", "rms", "settling_time"]
 
 Number = Float[Array, ""]
+Metric = TypeVar("Metric", bound=Callable[..., Number])
 
 
-@jax.jit
+def _metric(measure: Metric) -> Metric:
+    """Makes a measure NaN wherever it would be a cost of nothing, which would win any search."""
+
+    @wraps(measure)
+    def guarded(run: Trajectory, since: float = 0.0, *options: Any, **named: Any) -> Number:
+        # Reading `run.ok` would tell a sweep that the function judges divergence itself.
+        is_valid = ~jnp.isnan(run.error[0]).any() & _is_late(run.t, since).any()
+        return jnp.where(is_valid, measure(run, since, *options, **named), jnp.nan)
+
+    return cast(Metric, jax.jit(guarded))
+
+
+@_metric
 def rms(run: Trajectory, since: float = 0.0) -> Number:
     """The root mean square of the error."""
     return _root(_mean(run.error**2, run.t, since))
 
 
-@jax.jit
+@_metric
 def iae(run: Trajectory, since: float = 0.0) -> Number:
     """∫ |e| dt."""
     return _integral(abs(run.error), run.t, since)
 
 
-@jax.jit
+@_metric
 def itae(run: Trajectory, since: float = 0.0) -> Number:
     """∫ (t − since) |e| dt."""
     return _integral((run.t - since)[:, None] * abs(run.error), run.t, since)
 
 
-@jax.jit
+@_metric
 def overshoot(run: Trajectory, since: float = 0.0) -> Number:
     """How far the output passes the reference, as a share of its step to the last reference."""
     above, below, size, direction = _step(run, since)
     passed = jnp.where(direction > 0, below, above) * (size > 0)
-    return jnp.max(passed / jnp.where(size == 0, 1, size)) + _unless_empty(run.t, since)
+    return jnp.max(passed / jnp.where(size == 0, 1, size))
 
 
-@jax.jit
+@_metric
 def settling_time(run: Trajectory, since: float = 0.0, band: float = 0.02) -> Number:
     """The time from `since` until the error stays within `band` of that step, or infinity.
 
@@ -51,21 +68,20 @@ def settling_time(run: Trajectory, since: float = 0.0, band: float = 0.02) -> Nu
     is_outside = abs(run.error) > band * jnp.where(size > 0, size, size.max())
     is_outside &= _is_late(run.t, since)
     last = jnp.max(jnp.where(is_outside[:-1], run.t[1:, None] - since, 0))
-    last += _unless_empty(run.t, since)
-    return jnp.where(is_outside[-1].any(), jnp.inf, last) + 0 * run.error[-1].sum()
+    return jnp.where(is_outside[-1].any(), jnp.inf, last)
 
 
-@jax.jit
+@_metric
 def effort(run: Trajectory, since: float = 0.0) -> Number:
     """∫ u² dt, for the input as it is held."""
     steps = jnp.diff(run.t)[:, None] * _is_late(run.t[:-1], since)
-    return jnp.sum(steps * run.u[:-1] ** 2) + 0 * run.error[0].sum() + _unless_empty(run.t, since)
+    return jnp.sum(steps * run.u[:-1] ** 2)
 
 
-@jax.jit
+@_metric
 def chattering(run: Trajectory, since: float = 0.0) -> Number:
     """The root mean square of the input's change from one saved sample to the next."""
-    return _root(_mean(jnp.diff(run.u, axis=0) ** 2, run.t[:-1], since)) + 0 * run.error[0].sum()
+    return _root(_mean(jnp.diff(run.u, axis=0) ** 2, run.t[:-1], since))
 
 
 def _step(run: Trajectory, since: float) -> tuple[Array, Array, Array, Array]:
@@ -81,18 +97,13 @@ def _is_late(t: Array, since: float) -> Array:
     return (t >= since - 4 * jnp.finfo(t.dtype).eps * abs(since))[:, None]
 
 
-def _unless_empty(t: Array, since: float) -> Number:
-    """Zero, or NaN where `since` leaves no sample: a cost of nothing would win any search."""
-    return jnp.where(_is_late(t, since).any(), jnp.zeros_like(t[0]), jnp.nan)
-
-
 def _mean(values: Array, t: Array, since: float) -> Number:
     return jnp.sum(values * _is_late(t, since)) / (_is_late(t, since).sum() * values.shape[1])
 
 
 def _integral(values: Array, t: Array, since: float) -> Number:
     steps = jnp.diff(t)[:, None] * _is_late(t[:-1], since)
-    return jnp.sum(steps * (values[1:] + values[:-1])) / 2 + _unless_empty(t, since)
+    return jnp.sum(steps * (values[1:] + values[:-1])) / 2
 
 
 def _root(square: Number) -> Number:

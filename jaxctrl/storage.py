@@ -49,7 +49,7 @@ def load(path: str | os.PathLike, like: Any = None) -> Any:
     """Read what `save` wrote.
 
     Your own classes and functions are not in the file. `like` supplies them: a value of the same
-    structure, whose numbers do not matter.
+    structure, whose numbers do not matter. For a dict, it needs only the entries with your code.
     """
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
@@ -66,17 +66,9 @@ def load(path: str | os.PathLike, like: Any = None) -> Any:
         )
     supplied: dict[str, Any] = {}
     if like is not None:
-        ours, theirs = (
-            dict(_outline(_described(like, "", [], supplied))),
-            dict(_outline(description["value"])),
-        )
-        if paths := sorted(p for p in ours | theirs if ours.get(p) != theirs.get(p)):
-            differences = (
-                f"{p or 'the value'} ({theirs.get(p, 'absent')} in the file, "
-                f"{ours.get(p, 'absent')} in `like`)"
-                for p in paths[:8]
-            )
-            raise ValueError(f"{path} does not match `like` at {'; '.join(differences)}.")
+        template = _described(like, "", [], supplied)
+        if differences := list(_differences(description["value"], template, "")):
+            raise ValueError(f"{path} does not match `like` at {'; '.join(differences[:8])}.")
     return _rebuilt(description["value"], "", arrays, supplied)
 
 
@@ -145,14 +137,23 @@ def _described(
     raise TypeError(f"{path or 'The value'} is a {type(value).__name__}, which cannot be saved.")
 
 
-def _outline(node: dict[str, Any], path: str = "") -> Iterator[tuple[str, str]]:
-    """The structure without the numbers."""
-    if "shape" in node or node["kind"] == "plain":
-        yield path, f"shape {tuple(node['shape'])}" if "shape" in node else "a setting"
-    else:
-        yield path, node["name"] if node["kind"] == "record" else node["kind"]
-    for key, item in node.get("items", ()):
-        yield from _outline(item, _inside(path, key))
+def _differences(stored: dict[str, Any], like: dict[str, Any], path: str) -> Iterator[str]:
+    """The outermost places at which the structures differ."""
+    if _outline(stored) != _outline(like):
+        yield f"{path or 'the value'} ({_outline(stored)} in the file, {_outline(like)} in `like`)"
+        return
+    ours, theirs = dict(like.get("items", ())), dict(stored.get("items", ()))
+    absent = {"kind": "absent"}
+    is_optional = path == "" and stored["kind"] == "dict"
+    for key in ours if is_optional else theirs | ours:
+        yield from _differences(theirs.get(key, absent), ours.get(key, absent), _inside(path, key))
+
+
+def _outline(node: dict[str, Any]) -> str:
+    """What a value is, without its numbers."""
+    if "shape" in node:
+        return f"shape {tuple(node['shape'])}"
+    return {"plain": "a setting", "record": node.get("name")}.get(node["kind"]) or node["kind"]
 
 
 def _known(node: dict[str, Any], path: str, supplied: dict[str, Any]) -> Any:

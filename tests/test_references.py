@@ -21,6 +21,17 @@ def test_sums_and_their_derivatives():
     assert "terms.1.omega" in jc.parameters(signal)
 
 
+def test_a_list_gives_its_signals_side_by_side():
+    plant = jc.plants.Linear(-np.eye(4), np.ones(4))
+    loop = jc.Loop(plant, jc.OpenLoop(), [jc.Sine([1, 2], 3), 0.5, jnp.exp], 0.1)
+    run = jc.simulate(jc.replace(loop, {"reference.1": 7}), 1.0)
+    wave = np.sin(3 * run.t)
+    assert_allclose(run.reference, np.c_[wave, 2 * wave, np.full(11, 7), np.exp(run.t)])
+    assert_allclose(value_at(loop.reference, 0.0, 1), [3, 6, 0, 1])
+    with pytest.raises(TypeError, match="not 'up'"):
+        jc.replace(loop, {"reference.1": "up"})
+
+
 @pytest.mark.parametrize("x64", [True, False])
 def test_a_step_falls_on_its_own_sample(x64):
     with jax.enable_x64(x64):

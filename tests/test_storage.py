@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas
 import pytest
 import xarray
 from numpy.testing import assert_allclose
@@ -54,6 +55,22 @@ def test_a_users_classes_and_functions_come_from_like(tmp_path):
         jc.load(tmp_path / "file.jc")
     with pytest.raises(ValueError, match=r"controller \(Proportional in the file, PID in `like`\)"):
         jc.load(tmp_path / "file.jc", like=make(0.0, jc.PID))
+
+
+def test_like_needs_only_the_entries_with_code_and_names_the_outermost_difference(loop, tmp_path):
+    own = jc.replace(loop, {"controller": Proportional(2)})
+    study = {"loop": own, "run": jc.simulate(own, 0.1)}
+    assert eqx.tree_equal(reloaded(study, tmp_path, like={"loop": own}), study)
+    with pytest.raises(ValueError, match=r"at loop.controller \([^;]*$"):
+        jc.load(tmp_path / "file.jc", like={"loop": loop})
+
+
+def test_a_run_goes_through_a_csv_file(loop, tmp_path):
+    run = jc.simulate(loop, 0.1, record="S")
+    run.to_pandas().to_csv(tmp_path / "run.csv")
+    table = pandas.read_csv(tmp_path / "run.csv")
+    expected = np.c_[run.t, run.x, run.u, run.signals["S"]]
+    assert_allclose(table[["t", "x.0", "x.1", "u.0", "S.0"]], expected, rtol=1e-12)
 
 
 def forged(path, **changes):

@@ -7,16 +7,18 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..core.controller import ContinuousController
+from ..core.equilibrium import drift, equilibrium, sizes
 from ..core.part import Vector, concrete
 from ..core.plant import DiscretePlant, Plant
 from ..core.sample import Sample
-from ..core.state_space import equilibrium, state_space
+from ..core.state_space import state_space
 from .riccati import continuous_gain, discrete_gain
 
 
 class LQR(ContinuousController):
     """Optimal state feedback for `model`, linearised at the equilibrium (`x_eq`, `u_eq`).
 
+    `x_eq` defaults to zero, and `u_eq` to the input that holds it, such as the thrust to hover.
     `Q` and `R` are matrices, diagonals or single numbers, and can be tuned. A sampled loop gets
     the optimal gain for its `dt`. The plant must output its whole state, whose leading channels
     follow the reference; the reference and its first two derivatives are fed forward.
@@ -29,11 +31,9 @@ class LQR(ContinuousController):
     u_eq: Vector | None = None
 
     def validate(self) -> None:
-        x, u = self._equilibrium()
-        Q, R = (
-            concrete(as_matrix(self.Q, len(x), "LQR.Q")),
-            concrete(as_matrix(self.R, len(u), "LQR.R")),
-        )
+        states, inputs = sizes(*self._point)
+        Q = concrete(as_matrix(self.Q, states, "LQR.Q"))
+        R = concrete(as_matrix(self.R, inputs, "LQR.R"))
         if Q is not None and not np.linalg.eigvalsh(Q)[0] >= -1e-6 * abs(Q).max():
             raise ValueError("LQR.Q must be positive semidefinite.")
         if R is not None and not np.linalg.eigvalsh(R)[0] > 0:
@@ -41,7 +41,7 @@ class LQR(ContinuousController):
 
     def gain(self, dt: float | None = None) -> Float[Array, "inputs states"]:
         """The K of u = −K x: for samples every `dt`, or else for continuous time."""
-        A, B, _ = state_space(self.model, *self._equilibrium(), dt)
+        A, B, _ = state_space(self.model, *equilibrium(*self._point), dt)
         Q, R = as_matrix(self.Q, len(A), "LQR.Q"), as_matrix(self.R, B.shape[1], "LQR.R")
         return (continuous_gain if dt is None else discrete_gain)(A, B, Q, R)
 
@@ -52,7 +52,7 @@ class LQR(ContinuousController):
         return self._control(self.gain(sample.dt), sample), None
 
     def _control(self, gain: Array, sample: Sample) -> Float[Array, " inputs"]:
-        (x, u), tracked = self._equilibrium(), len(sample.reference())
+        (x, u), tracked = equilibrium(*self._point), len(sample.reference())
         if sample.y.shape != x.shape:
             raise ValueError(
                 f"LQR needs all {len(x)} states, but the output has shape {sample.y.shape}."
@@ -64,16 +64,16 @@ class LQR(ContinuousController):
             A, B, _ = state_space(self.model, x, u)
         # Each derivative of the reference adds the motion (x, u) that sustains the one before.
         inverse = jnp.linalg.pinv(jnp.block([[A, B], [jnp.eye(tracked, len(x) + len(u))]]))
-        motion, wanted = inverse[:, len(x) :], jnp.append(x, u)
+        motion = inverse[:, len(x) :]
+        wanted = jnp.append(x, u) - inverse[:, : len(x)] @ drift(self.model, x, u)
         for order in range(3):
             wanted += motion @ (sample.reference(order) - (0 if order else x[:tracked]))
             motion = inverse[:, : len(x)] @ motion[: len(x)]
         return wanted[len(x) :] + gain @ (wanted[: len(x)] - sample.y)
 
-    def _equilibrium(self) -> tuple[Array, Array]:
-        return equilibrium(
-            self.model, self.x_eq, self.u_eq, 1 if np.ndim(self.R) == 0 else len(self.R)
-        )
+    @property
+    def _point(self) -> tuple[Plant, Array | None, Array | None, int]:
+        return self.model, self.x_eq, self.u_eq, len(self.R) if np.ndim(self.R) else 1
 
 
 def as_matrix(weight: Any, size: int, label: str) -> Float[Array, "{size} {size}"]:

@@ -17,6 +17,5 @@ def in_bounds(part: Any, method: Callable[..., Any], *arguments: Any) -> Any:
             raise
         raise IndexError(
             f"{type(part).__name__} reads a channel that it was not given: {error}. Check the "
-            "sizes of x0, the reference and the input. For LQR and `linearise`, a plant with "
-            "several inputs needs its `inputs` property, or the input to linearise at."
+            "sizes of x0, the reference and the input."
         ) from error

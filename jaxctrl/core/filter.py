@@ -26,7 +26,7 @@ class Filter(Part):
         return 0
 
     def init(self, resting: Channels) -> PyTree:
-        """The state after a long time at `resting`: the first output for a sensor, else zero."""
+        """The state after a long time at `resting`: a sensor's first output, or else `u0`."""
         return None
 
     @abstractmethod

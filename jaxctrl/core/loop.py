@@ -12,7 +12,7 @@ import numpy as np
 
 from .controller import Controller
 from .filter import Filter
-from .part import Part, is_numeric
+from .part import Part, PerChannel, is_numeric
 from .plant import DiscretePlant, Plant
 from .signal import SignalLike, require_signal
 from .solvers import RK4, require_solver
@@ -23,7 +23,8 @@ class Loop(Part):
 
     In each sample the output passes through the `sensor` filters to the controller, and its
     command through the `actuator` filters to the plant. Then `solver`, which is any diffrax
-    solver, advances the plant with that input held.
+    solver, advances the plant with that input held. `u0` is the input before the run, on which the
+    actuator's filters start at rest.
     """
 
     plant: Plant
@@ -33,6 +34,7 @@ class Loop(Part):
     sensor: Sequence[Filter] = eqx.field(default=(), kw_only=True)
     actuator: Sequence[Filter] = eqx.field(default=(), kw_only=True)
     solver: diffrax.AbstractSolver = eqx.field(default=RK4(), static=True, kw_only=True)
+    u0: PerChannel = eqx.field(default=0.0, kw_only=True)
 
     def validate(self) -> None:
         _require(self.plant, Plant, "plant", " `plants.FromFunction` makes one from a function.")

@@ -51,7 +51,7 @@ class Sample(Clock):
 
     @property
     def applied(self) -> Float[Array, " inputs"]:
-        """The last input after the actuator's filters, less disturbances. At first it is zero."""
+        """The last input after the actuator's filters, less disturbances. At first it is `u0`."""
         return self._known().applied
 
     @property

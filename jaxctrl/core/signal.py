@@ -1,4 +1,4 @@
-"""References and disturbances: functions of time, or constants."""
+"""References and disturbances: functions of time, constants, or lists of them side by side."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -46,8 +46,13 @@ def _terms(signal: SignalLike) -> tuple[SignalLike, ...]:
 
 
 def require_signal(signal: Any, label: str) -> None:
-    if not (callable(signal) or is_numeric(signal)):
-        raise TypeError(f"{label} must be a function of time or a constant, not {signal!r}.")
+    if isinstance(signal, list | tuple) and signal:
+        for part in signal:
+            require_signal(part, label)
+    elif not (callable(signal) or is_numeric(signal)):
+        raise TypeError(
+            f"{label} must be a function of time, a constant or a list of those, not {signal!r}."
+        )
 
 
 def value_at(
@@ -58,6 +63,8 @@ def value_at(
         t = jnp.asarray(t, float)
         lower = partial(value_at, signal, derivative=derivative - 1)
         return jax.jvp(lower, (t,), (jnp.ones_like(t),))[1]
+    if isinstance(signal, list | tuple):
+        return jnp.concatenate([value_at(part, t) for part in signal])
     value = jnp.atleast_1d(jnp.asarray(signal(t) if callable(signal) else signal, float))
     if value.ndim != 1:
         raise ValueError(f"A signal gives one number for each channel, not shape {value.shape}.")

@@ -19,20 +19,6 @@ class StateSpace(NamedTuple):
     C: Float[Array, "outputs states"]
 
 
-def equilibrium(plant: Plant, x: Array | None, u: Array | None, inputs: int) -> tuple[Array, Array]:
-    """The point to linearise at, zero by default. `inputs` serves if the plant does not say."""
-    if not isinstance(plant, Plant):
-        raise TypeError(f"The model must be a plant, not {type(plant).__name__}.")
-    origin = (
-        jnp.zeros(jnp.size(plant.x0)),
-        jnp.zeros(plant.inputs or (inputs if u is None else len(u))),
-    )
-    for name, given, zero in zip(("state", "input"), (x, u), origin, strict=True):
-        if given is not None and given.shape != zero.shape:
-            raise ValueError(f"The plant's {name} has shape {zero.shape}, not {given.shape}.")
-    return origin[0] if x is None else x, origin[1] if u is None else u
-
-
 def state_space(plant: Plant, x: Array, u: Array, dt: float | None = None) -> StateSpace:
     """The matrices at (x, u) and t = 0: for an input held over `dt`, or else in continuous time."""
     t, is_sampled = jnp.zeros(()), isinstance(plant, DiscretePlant) and dt is not None

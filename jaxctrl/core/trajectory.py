@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
@@ -11,6 +12,7 @@ from .drawing import add_legend, draw_channels, panels, plottable, with_unit
 from .wiring import State
 
 if TYPE_CHECKING:
+    import pandas
     import xarray
 
 
@@ -49,6 +51,17 @@ class Trajectory(eqx.Module):
     def to_xarray(self) -> "xarray.Dataset":
         """The signals as labelled data. Axes from `vmap` come first, as `run_0`, `run_1`, …"""
         return self.labelled([f"run_{axis}" for axis in range(self.ok.ndim)])
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """One run as a table for `.to_csv`, indexed by `t`, with columns such as `x.0`."""
+        import pandas
+
+        columns = {
+            ".".join(map(str, (name, *channel))): signal[:, *channel]
+            for name, signal in jax.device_get(self._single())._signals().items()
+            for channel in np.ndindex(signal.shape[1:])
+        }
+        return pandas.DataFrame(columns, pandas.Index(np.asarray(self.t), name="t"))
 
     def labelled(self, runs: Sequence[str]) -> "xarray.Dataset":
         """`to_xarray`, with these names for the axes of the batch."""
@@ -120,7 +133,7 @@ class Trajectory(eqx.Module):
 
     def _single(self) -> "Trajectory":
         if self.ok.ndim:
-            raise ValueError("This is a batch of runs. Plot one, or use `to_xarray()`.")
+            raise ValueError("This is a batch of runs. Take one, or use `to_xarray()`.")
         return self
 
     def _signals(self) -> dict[str, Array]:

@@ -134,15 +134,19 @@ class Instant(NamedTuple):
         sensor = self._at_rest("sensor", true)
         (y, _), _ = self.filtered("sensor", sensor, true)
 
-        def started(inputs: int) -> tuple[Sample, PyTree]:
-            sample = self.sample(y, Actuation(jnp.zeros(inputs), jnp.zeros(inputs)))
+        def started(applied: Array) -> tuple[Sample, PyTree]:
+            sample = self.sample(y, Actuation(applied, jnp.zeros_like(applied)))
             return sample, _strong(loop.controller.init(sample))
 
         def first_command() -> Array:
-            sample, state = started(tracked)
+            sample, state = started(jnp.zeros(tracked if loop.u0.size == 1 else loop.u0.size))
             return _response(stepped, loop.controller, state, sample)[0]
 
-        sample, controller = started(loop.plant.inputs or len(jax.eval_shape(first_command)))
+        inputs = loop.plant.inputs or len(jax.eval_shape(first_command))
+        loop.require_channels(inputs)
+        is_continued = earlier is not None and len(earlier.actuation.applied) == inputs
+        before = earlier.actuation.applied if earlier and is_continued else loop.u0
+        sample, controller = started(jnp.broadcast_to(before, inputs))
         actuator = self._at_rest("actuator", sample.applied)
         undisturbed = self._at_rest("undisturbed", sample.applied) if _is_disturbed(loop) else ()
         fresh = State(

@@ -10,11 +10,12 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Complex
 
+from ..core.equilibrium import equilibrium
 from ..core.loop import Loop
 from ..core.part import concrete, floats
 from ..core.paths import replace
 from ..core.plant import DiscretePlant, Plant
-from ..core.state_space import StateSpace, equilibrium, state_space
+from ..core.state_space import StateSpace, state_space
 from ..core.trajectory import Trajectory
 from ..core.wiring import Instant
 
@@ -111,7 +112,8 @@ def linearise(
 ) -> Linearisation:
     """Linearise a plant at (`x`, `u`), or a loop at its start or where the run `after` ended.
 
-    A plant's `x` defaults to its `x0`, and `u` to zero. A loop's disturbances are left out.
+    A plant's `x` defaults to its `x0`, and `u` to the input that comes nearest to holding it there.
+    A loop's disturbances are left out.
     """
     if isinstance(system, Loop):
         if u is not None:
@@ -124,11 +126,12 @@ def linearise(
                 "state, such as `after` a run that has settled."
             )
         return Linearisation(*matrices, loop.dt, is_loop=True)
-    given = [None if value is None else jnp.atleast_1d(floats(value)) for value in (x, u)]
-    x, u = equilibrium(system, given[0], given[1], inputs=1)
+    if not isinstance(system, Plant):
+        raise TypeError(f"linearise takes a plant or a Loop, not {type(system).__name__}.")
+    state = jnp.atleast_1d(floats(system.x0 if x is None else x))
+    point = equilibrium(system, state, None if u is None else jnp.atleast_1d(floats(u)), inputs=1)
     dt = system.dt if isinstance(system, DiscretePlant) else None
-    x = jnp.ravel(system.x0) if given[0] is None else x
-    return Linearisation(*state_space(system, x, u, dt), dt, is_loop=False)
+    return Linearisation(*state_space(system, *point, dt), dt, is_loop=False)
 
 
 @eqx.filter_jit
@@ -151,19 +154,20 @@ def _broken_at_input(loop: Loop, after: Trajectory | None) -> tuple[StateSpace, 
     numbers, others = eqx.partition(now.initial_state(earlier), eqx.is_inexact_array)
     start, unravel = ravel_pytree(numbers)
 
-    def sample(vector: Array, u: Any) -> tuple[Array, Array]:
+    def sample(vector: Array, u: Any) -> tuple[tuple[Array, Array], Array]:
         state, row = now.around(eqx.combine(unravel(vector), others), ())
         u = row["u"] if u is None else u
         # What the controller sees as applied is on the plant's side of the break.
         state = state._replace(
             x=now.advanced(state.x, u), actuation=state.actuation._replace(applied=u)
         )
-        return ravel_pytree(eqx.filter(state, eqx.is_inexact_array))[0], row["u"]
+        following = ravel_pytree(eqx.filter(state, eqx.is_inexact_array))[0]
+        return (following, row["u"]), state.actuation.cut
 
-    (A, B), (C, _) = jax.jacfwd(sample, (0, 1))(start, sample(start, None)[1])
+    (_, u), cut = sample(start, None)
+    ((A, B), (C, _)), _ = jax.jacfwd(sample, (0, 1), has_aux=True)(start, u)
     # A part's state that never changes, such as an integral without a gain, is no mode of the loop.
     is_idle = (
         (jnp.eye(len(A)) == A).all(1) & (B == 0).all(1) & (jnp.arange(len(A)) >= len(numbers.x))
     )
-    cut = now.around(eqx.combine(numbers, others), ())[0].actuation.cut
     return StateSpace(jnp.where(is_idle[:, None], 0, A), B, -C), cut

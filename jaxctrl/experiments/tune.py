@@ -129,7 +129,10 @@ def tune(
                 "loop that is stable, or move the bounds."
             )
         if best.excess[0] > 0:
-            raise ValueError(f"No trial met the limits. The nearest was {best.excess[0]:.1%} over.")
+            raise ValueError(
+                f"No trial met the limits {brief(dict(limits or {}))}. The nearest was "
+                f"{best.excess[0]:.1%} over, at {brief(box.values(best.points[0]))}."
+            )
         trials = Trials(*map(np.concatenate, zip(*record[:-1] or [start], best, strict=True)))
         values, trail = (
             box.values(best.points[0]),

@@ -11,10 +11,11 @@ from jaxtyping import Array, Float
 
 from ..controllers.riccati import doubled
 from ..core.controller import Controller
+from ..core.equilibrium import equilibrium
 from ..core.part import Scalar, Vector, concrete, whole_number
 from ..core.plant import Plant
 from ..core.sample import Sample
-from ..core.state_space import equilibrium, state_space
+from ..core.state_space import state_space
 from .discrete import DiscreteLaguerre
 from .quadratic import nearest
 
@@ -49,8 +50,8 @@ class LaguerreMPC(Controller):
     """Offset-free predictive control, with the future moves Δu(k + m) = L(m)ᵀη.
 
     It minimises Σ Q (y − r)² over `horizon` samples plus R ηᵀη, which is R Σ Δu². `model` is any
-    plant, linearised at (`x_eq`, `u_eq`), zero by default. The input is kept within its limits at
-    every sample. Output limits are soft, so one that cannot be met still leaves an input.
+    plant, linearised at (`x_eq`, `u_eq`) as for `LQR`. The input starts from the loop's `u0`, and
+    is always within its limits. Output limits are soft, so an impossible one still leaves an input.
 
     Attributes:
         pole: How slowly the moves decay, from 0 to 1. With `order` it sets their shape.
@@ -58,7 +59,6 @@ class LaguerreMPC(Controller):
         R: The weight of each input's moves.
         u_rate: The most that the input may change per second.
         y_min: A limit on every output of the model, or on each, with infinities for none.
-        u0: The input before the run. By default it is zero, or the nearest limit.
         noise: The observer's guess of the measurement noise, relative to what a unit step of the
             input does to the output. Raise it for a calmer and slower observer.
     """
@@ -74,7 +74,6 @@ class LaguerreMPC(Controller):
     u_rate: Vector = eqx.field(default=np.inf, kw_only=True)
     y_min: Vector | None = eqx.field(default=None, kw_only=True)
     y_max: Vector | None = eqx.field(default=None, kw_only=True)
-    u0: Vector = eqx.field(default=0.0, kw_only=True)
     noise: Scalar = eqx.field(default=0.3, kw_only=True)
     x_eq: Vector | None = eqx.field(default=None, kw_only=True)
     u_eq: Vector | None = eqx.field(default=None, kw_only=True)
@@ -99,7 +98,7 @@ class LaguerreMPC(Controller):
 
     def init(self, sample: Sample) -> Memory:
         A, B, _, free, _ = self._prediction(sample.dt, len(sample.reference()))
-        counts = dict.fromkeys(("R", "u_min", "u_max", "u_rate", "u0"), B.shape[1])
+        counts = dict.fromkeys(("R", "u_min", "u_max", "u_rate"), B.shape[1])
         counts |= {"Q": len(sample.reference()), "y_min": len(sample.y), "y_max": len(sample.y)}
         if free.shape[1] != len(sample.y):
             raise ValueError(
@@ -110,7 +109,7 @@ class LaguerreMPC(Controller):
                 raise ValueError(
                     f"LaguerreMPC.{name} has shape {value.shape} for {count} channel(s)."
                 )
-        u = jnp.clip(jnp.broadcast_to(self.u0, B.shape[1]), self.u_min, self.u_max)
+        u = jnp.clip(jnp.broadcast_to(sample.applied, B.shape[1]), self.u_min, self.u_max)
         return Memory(jnp.pad(sample.y, (len(A) - len(sample.y), 0)), u)
 
     def step(self, state: Memory, sample: Sample) -> tuple[Float[Array, " inputs"], Memory]:
@@ -134,9 +133,8 @@ class LaguerreMPC(Controller):
         return u, Memory(prediction.A @ estimate + prediction.B @ (u - last), u)
 
     def _prediction(self, dt: float, inputs: int) -> _Prediction:
-        A, B, C = state_space(
-            self.model, *equilibrium(self.model, self.x_eq, self.u_eq, inputs), dt
-        )
+        point = equilibrium(self.model, self.x_eq, self.u_eq, inputs)
+        A, B, C = state_space(self.model, *point, dt)
         (states, inputs), outputs = B.shape, len(C)
         A = jnp.block([[A, jnp.zeros((states, outputs))], [C @ A, jnp.eye(outputs)]])
         B, functions = jnp.vstack([B, C @ B]), DiscreteLaguerre(self.order, self.pole)(self.horizon)

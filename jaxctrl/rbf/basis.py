@@ -106,7 +106,10 @@ class GaussianBasis(Part):
     def __call__(self, x: Float[ArrayLike, " inputs"]) -> Float[Array, " neurons"]:
         x, (neurons, inputs) = jnp.atleast_1d(floats(x)), self.centres.shape
         if x.shape != (inputs,):
-            raise ValueError(f"The basis has {inputs} input(s), but it was given shape {x.shape}.")
+            raise ValueError(
+                f"The basis has {inputs} input(s), but it was given shape {x.shape}. `around` "
+                "makes `order` inputs for each channel: the plant's order, or 1 for RBFPassivity."
+            )
         widths = (
             self.widths
             if self.widths.shape != (neurons,) or neurons == inputs

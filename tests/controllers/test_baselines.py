@@ -71,6 +71,13 @@ def test_lqr_about_another_equilibrium():
     assert abs(run.error[-1, 0]) < 1e-9
 
 
+def test_lqr_holds_an_arm_against_gravity_and_corrects_a_wrong_equilibrium_input():
+    arm = jc.plants.TwoLinkArm(x0=(0.1, -0.1, 0, 0))
+    for u_eq in (None, (90, 20)):
+        run = jc.simulate(jc.Loop(arm, jc.LQR(arm, Q=1e4, u_eq=u_eq), [0, 0], 0.01), 30.0)
+        assert abs(run.error[-1]).max() < 1e-9
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [

@@ -10,4 +10,4 @@ def test_an_index_past_the_end_is_an_error_and_not_the_last_channel(dynamics):
     with pytest.raises(IndexError, match="FromFunction reads a channel"):
         jc.simulate(jc.Loop(plant, Proportional(1), 1, 0.1), 1.0)
     with pytest.raises(IndexError, match="FromFunction reads a channel"):
-        jc.linearise(plant)
+        jc.linearise(plant, u=0)

@@ -123,7 +123,7 @@ def test_tune_sets_the_pole_and_the_weight():
 
 
 def assert_nearest(point, G, h):
-    """The optimality conditions: x is feasible, and binding normals alone push it from the point."""
+    """x is feasible, and the binding normals alone push it from the point."""
     x = np.array(jax.jit(nearest)(point, G, h))
     rounding = 1e-13 * (1 + abs(x).max())
     assert (G @ x - h).max() < rounding

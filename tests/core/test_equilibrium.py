@@ -1,0 +1,57 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxctrl as jc
+from jaxctrl.core.equilibrium import equilibrium
+
+
+def quadrotor(t, x, u, p):
+    lift = (u[0] + u[1]) / p["m"]
+    accelerations = -lift * jnp.sin(x[2]), lift * jnp.cos(x[2]) - 9.81, 20 * (u[1] - u[0])
+    return jnp.concatenate([x[3:], jnp.array(accelerations)])
+
+
+def levitator(t, x, u, p):
+    return jnp.array([x[1], 9.81 - p["k"] * (u[0] / x[0]) ** 2])
+
+
+def drone():
+    return jc.plants.FromFunction(quadrotor, {"m": 0.8}, np.zeros(6))
+
+
+@pytest.mark.parametrize("k", [1e-9, 3e-3, 1e3])
+def test_the_input_that_holds_a_state_and_its_derivative(k):
+    def current(k):
+        plant = jc.plants.FromFunction(levitator, {"k": k}, (0.01, 0))
+        return equilibrium(plant, plant.x0, None, 1)[1][0]
+
+    expected = 0.01 * np.sqrt(9.81 / k)
+    assert_allclose(jax.value_and_grad(current)(k), (expected, -expected / (2 * k)), rtol=1e-10)
+
+
+@pytest.mark.parametrize("x64", [True, False])
+def test_a_plant_with_two_inputs_is_linearised_where_it_hovers(x64):
+    with jax.enable_x64(x64):
+        linear = jc.linearise(drone())
+    assert linear.B.shape == (6, 2)
+    assert_allclose(linear.A[3, 2], -9.81, rtol=1e-6)
+
+
+def test_a_loop_that_starts_on_its_equilibrium_input_stays_there():
+    for controller in (jc.LQR(drone()), jc.LaguerreMPC(drone(), horizon=20, u_rate=1)):
+        lagging = [jc.LowPass(30), jc.Delay(2), jc.RateLimit(50)]
+        loop = jc.Loop(drone(), controller, [0, 0], 0.02, actuator=lagging, u0=0.4 * 9.81)
+        run = jc.simulate(loop, 1.0)
+        assert_allclose(run.u, 0.4 * 9.81)
+        assert abs(run.x).max() < 1e-9
+    with pytest.raises(ValueError, match=r"u0 has shape \(3,\), but it acts on 2"):
+        jc.simulate(jc.replace(loop, {"controller": jc.LQR(drone()), "u0": [1, 2, 3]}), 1.0)
+
+
+def test_a_filter_added_to_a_continued_run_starts_on_the_last_input():
+    loop = jc.Loop(jc.plants.Duffing(), jc.OpenLoop(3), 0, 0.01)
+    lagging = jc.replace(loop, {"actuator": [jc.LowPass(1)]})
+    assert_allclose(jc.simulate(lagging, 1.0, after=jc.simulate(loop, 1.0)).u, 3)
