@@ -92,7 +92,8 @@ class Spline(Signal):
         _require_finite(self.values, "Spline.values")
 
     def __call__(self, t: Float[ArrayLike, ""]) -> Float[Array, " channels"]:
-        times, values = self.times, jnp.reshape(self.values, (len(self.times), -1))
+        times = self.times
+        values = jnp.reshape(self.values, (len(self.times), -1))
         widths = jnp.diff(times)[:, None]
         chords = jnp.diff(values, axis=0) / widths
         slopes = _slopes(widths, chords)
@@ -119,7 +120,9 @@ def _slopes(
         span = h[0] + h[1]
         return h[1], span, ((h[0] + 2 * span) * h[1] * chord[0] + h[0] ** 2 * chord[1]) / span
 
-    first, last, zero = end(widths, chords), end(widths[::-1], chords[::-1]), jnp.zeros(1)
+    first = end(widths, chords)
+    last = end(widths[::-1], chords[::-1])
+    zero = jnp.zeros(1)
     before, after = widths[:-1], widths[1:]
     return lax.linalg.tridiagonal_solve(
         jnp.concatenate([zero, after[:, 0], last[1]]),

@@ -107,17 +107,13 @@ def _described(
     if isinstance(value, jax.tree_util.Partial):
         return holding("partial", enumerate([value.func, value.args, value.keywords]))
 
-    is_solver, owner = (
-        isinstance(value, diffrax.AbstractSolver),
-        value if not dataclasses.is_dataclass(value) and callable(value) else type(value),
-    )
-    name, supplied[path] = (
-        {
-            "module": getattr(owner, "__module__", ""),
-            "name": getattr(owner, "__name__", "function"),
-        },
-        owner,
-    )
+    is_solver = isinstance(value, diffrax.AbstractSolver)
+    owner = value if not dataclasses.is_dataclass(value) and callable(value) else type(value)
+    name = {
+        "module": getattr(owner, "__module__", ""),
+        "name": getattr(owner, "__name__", "function"),
+    }
+    supplied[path] = owner
     if is_solver:
         # Its settings may hold functions, so only a solver with the default ones is named.
         supplied[path] = value
@@ -142,7 +138,8 @@ def _differences(stored: dict[str, Any], like: dict[str, Any], path: str) -> Ite
     if _outline(stored) != _outline(like):
         yield f"{path or 'the value'} ({_outline(stored)} in the file, {_outline(like)} in `like`)"
         return
-    ours, theirs = dict(like.get("items", ())), dict(stored.get("items", ()))
+    ours = dict(like.get("items", ()))
+    theirs = dict(stored.get("items", ()))
     absent = {"kind": "absent"}
     is_optional = path == "" and stored["kind"] == "dict"
     for key in ours if is_optional else theirs | ours:

@@ -47,7 +47,8 @@ def derivatives(spline, times):
 @given(count=st.sampled_from([2, 3, 4, 30]), seed=st.integers(0, 1000))
 def test_spline_matches_scipy(count, seed):
     rng = np.random.default_rng(seed)
-    times, values = np.cumsum(rng.uniform(0.1, 1, count)), rng.normal(size=(count, 2))
+    times = np.cumsum(rng.uniform(0.1, 1, count))
+    values = rng.normal(size=(count, 2))
     at, expected = np.linspace(times[0], times[-1], 50), CubicSpline(times, values)
     for order, result in enumerate(derivatives(jc.Spline(times, values), at)):
         assert_allclose(result, expected(at, order), atol=1e-9)

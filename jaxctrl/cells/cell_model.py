@@ -32,7 +32,8 @@ class CellModel(InverseModel):
     rule: Rule | None = None
 
     def validate(self) -> None:
-        inputs, outputs = len(self.cells.grid.shape), self.cells.outputs
+        inputs = len(self.cells.grid.shape)
+        outputs = self.cells.outputs
         if inputs != 3 * outputs:
             raise ValueError(f"{outputs} joint(s) need {3 * outputs} inputs, not {inputs}.")
         if self.cells.radius is None:
@@ -176,7 +177,8 @@ class CellModel(InverseModel):
         return self if self.rule is None else CellModel(*self.rule.frozen(self.cells, learned))
 
     def _points(self, *motion: Any) -> Float[Array, "*samples inputs"]:
-        parts, joints = [jnp.atleast_1d(floats(part)) for part in motion], self.cells.outputs
+        parts = [jnp.atleast_1d(floats(part)) for part in motion]
+        joints = self.cells.outputs
         parts = [x[..., None] if joints == 1 and x.shape[-1] != 1 else x for x in parts]
         if len(parts) != 3 or any(part.shape[-1] != joints for part in parts):
             raise ValueError(

@@ -78,7 +78,8 @@ class Correction(Rule):
     def learn(self, cells: RotationCells, state: Estimate, seen: Observation) -> Estimate:
         x = jnp.append((seen.before + seen.after) / 2, seen.acceleration)
         signals = features(cells.grid, x), seen.force - cells.answer(x)
-        signals, stages = jax.tree.map(lambda s: jnp.where(seen.is_valid, s, 0), signals), []
+        signals = jax.tree.map(lambda s: jnp.where(seen.is_valid, s, 0), signals)
+        stages = []
 
         def smoothed(memory: Array, signal: Array) -> Array:
             return LowPass(self.rate).step(memory, signal, seen.clock)[0]
@@ -103,7 +104,8 @@ class Correction(Rule):
     ) -> tuple[Weights, Array]:
         weights, root, _ = state
         gain, root = _measured(root, jnp.concatenate(row) @ root, 1.0)
-        miss, gains = residual - correction(weights, row), jnp.split(gain, [len(row.cubic)])
+        miss = residual - correction(weights, row)
+        gains = jnp.split(gain, [len(row.cubic)])
         weights = Weights(*(w + jnp.outer(miss, g) for w, g in zip(weights, gains, strict=True)))
         # Forgetting alone would let unexcited directions grow without bound. So each weight in
         # turn is also taken to be observed at its present value, just enough to cap its variance.

@@ -48,7 +48,8 @@ def fit(x: Rows, y: Rows, shape: Any) -> Fit:
         if min(shape) < 2:
             raise ValueError(f"A fit needs at least 2 cells along each axis, not {shape}.")
     _require_room(shape or (2,) * x.shape[1])
-    mean, scale = y.mean(0), np.where(np.ptp(y, axis=0) > 0, y.std(0), 1)
+    mean = y.mean(0)
+    scale = np.where(np.ptp(y, axis=0) > 0, y.std(0), 1)
     unit, y = (x - low) / span, (y - mean) / scale
 
     some = np.random.default_rng(0).permutation(len(x))[:_SAMPLES_FOR_CHOOSING]
@@ -158,18 +159,21 @@ class _Equations:
 
     def of(self, unit: Rows, y: Rows) -> tuple[Any, Rows]:
         """AᵀA and Aᵀy, summed in blocks so that a long log needs little memory."""
-        gram, moment = 0 * self.slope, np.zeros((prod(self.shape), y.shape[1]))
+        gram = 0 * self.slope
+        moment = np.zeros((prod(self.shape), y.shape[1]))
         for start in range(0, len(y), _SAMPLES_FOR_CHOOSING):
             rows = slice(start, start + _SAMPLES_FOR_CHOOSING)
             design = self.design(unit[rows])
-            gram, moment = gram + design.T @ design, moment + design.T @ y[rows]
+            gram = gram + design.T @ design
+            moment = moment + design.T @ y[rows]
         return gram, moment
 
     def solve(self, gram: Any, moment: Rows, count: int, penalties: Penalties) -> Rows:
         # The faint penalty on slopes settles directions that the data do not explore at all.
         bend, twist = penalties
         matrix = gram / count + bend * self.bend + twist * self.twist + 1e-9 * self.slope
-        lower, place = sparse.coo_array(matrix), np.argsort(self.order)
+        lower = sparse.coo_array(matrix)
+        place = np.argsort(self.order)
         row, column = place[lower.row], place[lower.col]
         band = np.zeros(((row - column).max() + 1, len(place)), order="F")
         band[(row - column)[row >= column], column[row >= column]] = lower.data[row >= column]

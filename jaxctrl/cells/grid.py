@@ -81,7 +81,8 @@ class Grid(Part):
 
     def written(self, table: Table, box: Index, row: Float[Array, " width"]) -> Table:
         """The table with a new row for one box. In a loop this happens in place."""
-        row, corner = row.reshape((1,) * len(box) + (-1,)), (*box, np.int32(0))
+        row = row.reshape((1,) * len(box) + (-1,))
+        corner = (*box, np.int32(0))
         return lax.dynamic_update_slice(table, row, corner, allow_negative_indices=False)
 
     def spread(self, table: Table, is_known: Bool[Array, "*shape"]) -> Table:

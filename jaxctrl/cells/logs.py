@@ -25,7 +25,8 @@ def samples_of_run(run: Trajectory, cutoff: float | None) -> list[Rows]:
         )
     y, u = np.asarray(run.y, float), np.asarray(run.u, float)
     # A central difference spans two held inputs.
-    force, dt = (u[:-1] + u[1:]) / 2, float(run.t[-1] - run.t[0]) / (len(run.t) - 1)
+    force = (u[:-1] + u[1:]) / 2
+    dt = float(run.t[-1] - run.t[0]) / (len(run.t) - 1)
     return samples_of_log(y[1:, :joints], y[1:, joints : 2 * joints], force, dt, cutoff)
 
 
@@ -37,7 +38,8 @@ def samples_of_log(
     checked_samples(position, force)
     if len(force) < _FEWEST_SAMPLES:
         raise ValueError(f"A log needs at least {_FEWEST_SAMPLES} samples, but has {len(force)}.")
-    lowest, highest = 4 * _SETTLING_PERIODS / (len(force) * dt), 0.25 / dt
+    lowest = 4 * _SETTLING_PERIODS / (len(force) * dt)
+    highest = 0.25 / dt
 
     def motion(cutoff: float) -> list[Rows]:
         sections = signal.butter(4, cutoff, fs=1 / dt, output="sos")

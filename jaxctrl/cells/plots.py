@@ -21,7 +21,9 @@ def draw_map(
     ax: Any = None,
 ) -> Any:
     """`answer` is the name of the cells' output and the function that gives it."""
-    low, high, shape = np.asarray(cells.grid.low), np.asarray(cells.grid.high), cells.grid.shape
+    low = np.asarray(cells.grid.low)
+    high = np.asarray(cells.grid.high)
+    shape = cells.grid.shape
     if quantity not in (answer[0], "angle", "coverage"):
         raise ValueError(f"Cells can show {answer[0]!r}, 'angle' or 'coverage', not {quantity!r}.")
     shown = list(axes[: len(shape)])
@@ -43,9 +45,11 @@ def draw_map(
         values, label = np.asarray(cells.angle)[boxes], "angle (rad)"
     elif quantity == "coverage":
         # Without a point to cut through, count the samples all along the other inputs.
-        visits, others = np.asarray(cells.visits), [a for a in range(len(shape)) if a not in shown]
+        visits = np.asarray(cells.visits)
+        others = [a for a in range(len(shape)) if a not in shown]
         values = visits.transpose(*shown, *others).reshape(*counts, -1).sum(-1)
-        values, label = np.ma.masked_equal(values if at is None else visits[boxes], 0), "samples"
+        values = np.ma.masked_equal(values if at is None else visits[boxes], 0)
+        label = "samples"
     else:
         values = np.asarray(answer[1](points))[..., channel]
 

@@ -30,7 +30,8 @@ class Rotation(NamedTuple):
     ) -> "Rotation":
         """The rotation that takes `source` to `target`. Both norms must be below `radius`."""
         size = max(len(source), len(target)) + 1
-        b, a = _lifted(source, size, radius), _lifted(target, size, radius)
+        b = _lifted(source, size, radius)
+        a = _lifted(target, size, radius)
         # The last components are both near R, so their plain difference would lose its digits.
         last = (target @ target - source @ source) / (a[-1] + b[-1])
         difference, e_a = jnp.append((b - a)[:-1], last), a / radius

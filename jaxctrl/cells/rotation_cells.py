@@ -67,7 +67,8 @@ class RotationCells(Part):
         radius: float | None = None,
     ) -> "RotationCells":
         """Cells that know nothing yet: `shape` boxes between the corners `low` and `high`."""
-        grid, outputs = Grid(low, high, shape), whole_number(outputs, "outputs", least=1)
+        grid = Grid(low, high, shape)
+        outputs = whole_number(outputs, "outputs", least=1)
         _require_room(grid, outputs)
         table = jnp.zeros((*grid.shape, _width(grid, outputs)))
         return cls(grid, table, radius, outputs, blend, outside)
@@ -128,7 +129,8 @@ class RotationCells(Part):
         """
         if (known := concrete(alpha)) is not None and not 0 <= known <= 1:
             raise ValueError(f"alpha must be between 0 and 1, not {alpha}.")
-        x, y = _rows(x, len(self.grid.shape), "input"), _rows(y, self.outputs, "output")
+        x = _rows(x, len(self.grid.shape), "input")
+        y = _rows(y, self.outputs, "output")
         checked_samples(x, y)
         return _taught(self._with_radius(y), x, y, floats(alpha))
 
@@ -181,7 +183,9 @@ class RotationCells(Part):
         """A table after one sample, which is ignored unless it `counts`."""
         box, is_inside = self.grid.box(x)
         row = self.grid.read(table, box, 1)[0]
-        old, visits, new = Rotation.unpacked(row[:-1]), row[-1], Rotation.between(x, y, self.radius)
+        old = Rotation.unpacked(row[:-1])
+        visits = row[-1]
+        new = Rotation.between(x, y, self.radius)
         rotation = jnp.where(visits > 0, old.merged(new, alpha).packed, new.packed)
         # A sample beyond the radius has no rotation. In a run, that shows in `ok`.
         changed = jnp.where(y @ y < self.radius**2, jnp.append(rotation, visits + 1), jnp.nan)

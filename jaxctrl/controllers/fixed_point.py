@@ -37,7 +37,8 @@ class FixedPoint(ModelBased):
         return three_poles(self.Lambda, errors)
 
     def init(self, sample: Sample) -> Memory:
-        state, age = super().init(sample), 1 + sample.sensor_delay + sample.actuator_delay
+        state = super().init(sample)
+        age = 1 + sample.sensor_delay + sample.actuator_delay
         return state._replace(commands=Delay(age).init(state.integral))
 
     def _adapted(self, desired: Joints, state: Memory, seen: Observation) -> tuple[Joints, Memory]:

@@ -42,7 +42,8 @@ class Observer(NamedTuple):
 
     def step(self, sample: Sample) -> tuple[Observation, "Observer"]:
         force, forces = Delay(sample.sensor_delay).step(self.forces, sample.applied, sample)
-        now, is_valid = sample.measured(2), sample.k > sample.sensor_delay
+        now = sample.measured(2)
+        is_valid = sample.k > sample.sensor_delay
         return Observation(self.last, now, force, is_valid, sample), Observer(now, forces)
 
 

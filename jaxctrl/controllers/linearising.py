@@ -33,10 +33,8 @@ def tracking(Lambda: Array, sample: Sample) -> Tracking:
             f"An output of shape {sample.y.shape} is no chain (y, dy, …) of "
             f"{len(sample.reference())} tracked channel(s)."
         )
-    errors, weights = (
-        sample.errors(order),
-        coefficients(Lambda, order, len(sample.reference()))[::-1],
-    )
+    errors = sample.errors(order)
+    weights = coefficients(Lambda, order, len(sample.reference()))[::-1]
     r = errors[-1] + (weights * errors[:-1]).sum(0)
     return Tracking(r, sample.reference(order) + (weights * errors[1:]).sum(0))
 
@@ -100,7 +98,8 @@ def inverted(model: ControlAffine, effect: Channels, earlier: Gain | None, sampl
 
     A sample rarely lands on the singularity, so a run could pass through it and stay finite.
     """
-    u, now = model.input_for(sample.y, effect), watched_gain(model, sample)
+    u = model.input_for(sample.y, effect)
+    now = watched_gain(model, sample)
     if earlier is None or now is None:
         return u
     return jnp.where(jnp.linalg.det(now @ earlier.T) > 0, u, jnp.nan)

@@ -42,7 +42,8 @@ class LQR(ContinuousController):
     def gain(self, dt: float | None = None) -> Float[Array, "inputs states"]:
         """The K of u = −K x: for samples every `dt`, or else for continuous time."""
         A, B, _ = state_space(self.model, *equilibrium(*self._point), dt)
-        Q, R = as_matrix(self.Q, len(A), "LQR.Q"), as_matrix(self.R, B.shape[1], "LQR.R")
+        Q = as_matrix(self.Q, len(A), "LQR.Q")
+        R = as_matrix(self.R, B.shape[1], "LQR.R")
         return (continuous_gain if dt is None else discrete_gain)(A, B, Q, R)
 
     def output(self, state: None, sample: Sample) -> Float[Array, " inputs"]:
@@ -52,7 +53,8 @@ class LQR(ContinuousController):
         return self._control(self.gain(sample.dt), sample), None
 
     def _control(self, gain: Array, sample: Sample) -> Float[Array, " inputs"]:
-        (x, u), tracked = equilibrium(*self._point), len(sample.reference())
+        x, u = equilibrium(*self._point)
+        tracked = len(sample.reference())
         if sample.y.shape != x.shape:
             raise ValueError(
                 f"LQR needs all {len(x)} states, but the output has shape {sample.y.shape}."

@@ -114,7 +114,8 @@ def _integrated(
         return instant(t).around(settled(t, vector), record, _output)[1]
 
     solver = diffrax.Tsit5() if isinstance(loop.solver, RK4) else loop.solver
-    times, end = jnp.arange(0, steps + 1, every) * loop.dt, jnp.asarray(steps) * loop.dt
+    times = jnp.arange(0, steps + 1, every) * loop.dt
+    end = jnp.asarray(steps) * loop.dt
     saved = diffrax.SubSaveAt(ts=times, fn=row), diffrax.SubSaveAt(t1=True)
     solution: Any = diffrax.diffeqsolve(
         *(
@@ -131,6 +132,7 @@ def _integrated(
         max_steps=min(_MOST_STEPS * round(16 + steps * max(loop.dt / controller.dtmax, 1)), 2**30),
         throw=False,
     )
-    (rows, (last,)), is_solved = solution.ys, solution.result == diffrax.RESULTS.successful
+    rows, (last,) = solution.ys
+    is_solved = solution.result == diffrax.RESULTS.successful
     ok = is_solved & jnp.isfinite(rows["error"].sum() + rows["u"].sum())
     return finished(loop, times, rows, ok, settled(end, last), jnp.int32(steps))

@@ -70,7 +70,8 @@ class Part(eqx.Module):
     def require_channels(self, count: int) -> None:
         """Refuse `PerChannel` fields that have neither one value nor `count`."""
         for field in dataclasses.fields(self):
-            value, kinds = getattr(self, field.name), (PerChannel, PerChannel | None)
+            value = getattr(self, field.name)
+            kinds = (PerChannel, PerChannel | None)
             if field.type in kinds and value is not None and value.size not in (1, count):
                 raise ValueError(
                     f"{type(self).__name__}.{field.name} has shape "

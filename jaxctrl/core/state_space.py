@@ -21,7 +21,8 @@ class StateSpace(NamedTuple):
 
 def state_space(plant: Plant, x: Array, u: Array, dt: float | None = None) -> StateSpace:
     """The matrices at (x, u) and t = 0: for an input held over `dt`, or else in continuous time."""
-    t, is_sampled = jnp.zeros(()), isinstance(plant, DiscretePlant) and dt is not None
+    t = jnp.zeros(())
+    is_sampled = isinstance(plant, DiscretePlant) and dt is not None
     dynamics = plant.vector_field
     if isinstance(plant, DiscretePlant) and dt is not None:
         plant.require_dt(dt)

@@ -64,7 +64,9 @@ class Instant(NamedTuple):
         self, side: str, states: Sequence[PyTree], signal: Array, respond: Respond = stepped
     ) -> tuple[Actuation, tuple[PyTree, ...]]:
         """What comes out of a chain of filters, and their next states."""
-        results, cut, chain = [], jnp.zeros_like(signal), _chain(self.loop, side)
+        results = []
+        cut = jnp.zeros_like(signal)
+        chain = _chain(self.loop, side)
         for position, (stage, state) in enumerate(zip(chain, states, strict=True)):
             clock = self.clock(2 * position + (1 if side == "sensor" else 2))
             result, state = _response(respond, stage, state, signal, clock)
@@ -121,11 +123,13 @@ class Instant(NamedTuple):
 
     def initial_state(self, earlier: State | None = None) -> State:
         """Every part at rest, or as it was `earlier` wherever that state still suits it."""
-        loop, x = self.loop, _channels(self.loop.plant.x0, self.loop.plant, "x0")
+        loop = self.loop
+        x = _channels(self.loop.plant.x0, self.loop.plant, "x0")
         if earlier is not None:
             _require_like(earlier.x, x, "The earlier run's plant", "this one")
             x = earlier.x
-        true, tracked = self.output(x), len(value_at(loop.reference, self.t))
+        true = self.output(x)
+        tracked = len(value_at(loop.reference, self.t))
         if tracked > len(true) or loop.plant.tracked not in (None, tracked):
             raise ValueError(
                 f"The reference has shape ({tracked},), but {type(loop.plant).__name__} has "
@@ -195,7 +199,8 @@ def _strong(state: PyTree) -> PyTree:
 
 
 def _response(respond: Respond, part: Any, state: PyTree, *inputs: Any) -> tuple[Array, PyTree]:
-    name, result = type(part).__name__, in_bounds(part, respond, part, state, *inputs)
+    name = type(part).__name__
+    result = in_bounds(part, respond, part, state, *inputs)
     if not (isinstance(result, tuple) and len(result) == 2):
         raise TypeError(f"{name}.step must return a pair: its output and its next state.")
     signal, following = result[0], _strong(result[1])

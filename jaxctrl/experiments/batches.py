@@ -47,14 +47,13 @@ def in_batches(
     if first >= count:
         return
     require_memory(staged.bytes_per_case, "One case", "Keep fewer samples with `save_every`.")
-    on_cpu, devices = jax.default_backend() == "cpu", jax.device_count()
+    on_cpu = jax.default_backend() == "cpu"
+    devices = jax.device_count()
     room = _MEMORY_SHARE * available_bytes() / (jax.local_device_count() if on_cpu else 1)
     fitting = least_of_all_hosts(max(int(room / staged.bytes_per_case), 1))
     threads = min(os.cpu_count() or 1, count, fitting) if on_cpu and devices == 1 else 1
-    workers, widest = (
-        threads * devices,
-        min(LANES if on_cpu else _WIDEST_ON_GPU, fitting // threads),
-    )
+    workers = threads * devices
+    widest = min(LANES if on_cpu else _WIDEST_ON_GPU, fitting // threads)
     width = devices * ceil(count / (workers * ceil(count / (workers * widest))))
     evaluate = staged.batched(width)
 

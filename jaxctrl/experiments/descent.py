@@ -79,11 +79,10 @@ def descent(
         is_finite = jnp.isfinite(value) & jnp.isfinite(onward.point).all()
         return jax.tree.map(lambda a, b: jnp.where(is_finite, a, b), onward, back), scores
 
-    points, costs = jnp.asarray(starts.points[starts.is_finite]), starts.costs[starts.is_finite]
-    walkers, advance = (
-        _Walker(points, points, jax.vmap(optimizer.init)(points)),
-        jax.jit(jax.vmap(step)),
-    )
+    points = jnp.asarray(starts.points[starts.is_finite])
+    costs = starts.costs[starts.is_finite]
+    walkers = _Walker(points, points, jax.vmap(optimizer.init)(points))
+    advance = jax.jit(jax.vmap(step))
     for _ in range(steps):
         points = np.asarray(walkers.point)
         walkers, scores = advance(walkers, np.where(costs == 0, 1, abs(costs)))

@@ -20,7 +20,8 @@ class Store:
     """Batches of raw results, under a digest of everything that they depend on."""
 
     def __init__(self, path: str | os.PathLike, experiment: list[bytes]) -> None:
-        self._committed, digest = time.monotonic(), hashlib.sha256(b"".join(experiment)).hexdigest()
+        self._committed = time.monotonic()
+        digest = hashlib.sha256(b"".join(experiment)).hexdigest()
         try:
             self._database = sqlite3.connect(path)
             problem = self._opened(digest)

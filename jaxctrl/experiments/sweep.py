@@ -57,9 +57,11 @@ def sweep(
     axes, coordinates = axes_of(loop, values, seeds)
     batched = [axis for axis in axes if axis.is_batched]
     structural = [axis for axis in axes if not axis.is_batched]
-    count, first = prod(len(axis.labels) for axis in batched), _changes(batched, [0] * len(batched))
+    count = prod(len(axis.labels) for axis in batched)
+    first = _changes(batched, [0] * len(batched))
     programs = [_staged(fn, variant, first) for variant in _variants(loop, structural)]
-    table, is_done = _table(programs, count), np.zeros((len(programs), count), bool)
+    table = _table(programs, count)
+    is_done = np.zeros((len(programs), count), bool)
     columns = jax.tree.leaves(table)
 
     def result() -> Any:
@@ -154,7 +156,8 @@ def _labelled(
 ) -> Any:
     import xarray
 
-    dimensions, shape = [axis.name for axis in stored], [len(axis.labels) for axis in stored]
+    dimensions = [axis.name for axis in stored]
+    shape = [len(axis.labels) for axis in stored]
     is_valid = table.trusted & is_done
 
     def gridded(column: Any) -> Any:

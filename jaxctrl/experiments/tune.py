@@ -106,18 +106,21 @@ def tune(
             runs from 0 to 1, on a logarithmic scale if its bounds are positive.
         progress: Show a progress bar.
     """
-    box, steps = Box.around(loop, bounds), whole_number(steps, "steps", 0)
+    box = Box.around(loop, bounds)
+    steps = whole_number(steps, "steps", 0)
     numbers, rest = partitioned(loop)
     objective = Objective.of(
         fn, rest, box, axes_of(loop, scenarios or {}, seeds)[0], worst, limits or {}
     )
-    staged, origin = Staged(objective, numbers, box.origin), box.origin[None]
+    staged = Staged(objective, numbers, box.origin)
+    origin = box.origin[None]
     alone = staged.batched(1)
     start = leaders = Trials(origin, alone(origin))
     is_searchable = len(box.origin) <= _MOST_SEARCHED or not start.is_finite.all()
     search = whole_number(256 * is_searchable if search is None else search, "search", 0)
     starts = whole_number((4 if search else 1) if starts is None else starts, "starts", 1)
-    record, radii = [start], _SEARCH_RADII if search else (1.0,) * (starts > 1)
+    record = [start]
+    radii = _SEARCH_RADII if search else (1.0,) * (starts > 1)
 
     def result() -> Tuned:
         # A run in a batch rounds differently from a run alone, and a rough cost magnifies that.
@@ -134,10 +137,8 @@ def tune(
                 f"{best.excess[0]:.1%} over, at {brief(box.values(best.points[0]))}."
             )
         trials = Trials(*map(np.concatenate, zip(*record[:-1] or [start], best, strict=True)))
-        values, trail = (
-            box.values(best.points[0]),
-            jax.device_get(jax.vmap(box.values)(trials.points)),
-        )
+        values = box.values(best.points[0])
+        trail = jax.device_get(jax.vmap(box.values)(trials.points))
         is_valid = trials.is_finite & (trials.excess <= 0)
         history = np.where(is_valid, np.maximum(trials.costs, best.costs[0]), np.nan)
         return Tuned(replace(loop, values), float(best.costs[0]), values, history, trail)
@@ -155,8 +156,10 @@ def tune(
             for radius, draws in zip(
                 radii, _draws(search or starts - 1, len(box.origin)), strict=False
             ):
-                centre, radius = leaders.points[0], radius if leaders.is_finite[0] else 1
-                low, high = np.maximum(centre - radius, 0), np.minimum(centre + radius, 1)
+                centre = leaders.points[0]
+                radius = radius if leaders.is_finite[0] else 1
+                low = np.maximum(centre - radius, 0)
+                high = np.minimum(centre + radius, 1)
                 note(_evaluated(staged, low + draws * (high - low)))
             # The search may have settled on a plateau, so the user's own start is followed too.
             origins = leaders.best(max(starts - 1, 1)).best(starts, start)

@@ -32,7 +32,8 @@ def read_log(path: Path, inputs: Sequence[str], output: str) -> Log:
     chosen = [table.find(name) for name in (*inputs, output)]
     if len(set(chosen)) < len(chosen):
         raise ValueError("Each column can only be used once, as an input or as the output.")
-    values, dt = np.column_stack([table.numbers(column) for column in chosen]), None
+    values = np.column_stack([table.numbers(column) for column in chosen])
+    dt = None
     for column in sorted(
         set(range(table.width)) - set(chosen), key=lambda c: (not _is_named_time(table, c), c)
     ):

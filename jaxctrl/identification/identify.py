@@ -44,10 +44,8 @@ def identify(
     require_memory(24 * search.HIGHEST_ORDER * (u.size + y.size), "This record", "Use part of it.")
     # An input that starts on a plateau was probably on it before.
     levels = np.where(u[0] == u[1], u[0], u.mean(0))
-    record, half = (
-        Record(((u - levels) / u.std(0)).T.copy(), (y[:, 0] - y.mean()) / y.std()),
-        len(y) // 2,
-    )
+    record = Record(((u - levels) / u.std(0)).T.copy(), (y[:, 0] - y.mean()) / y.std())
+    half = len(y) // 2
 
     if record.u[:, :half].std(1).min() > 0.1 and record.y[half:].std() > 0.1:
         first = search.best_fit(Record(record.u[:, :half], record.y[:half]))
@@ -111,8 +109,11 @@ def _fit(y: np.ndarray, predicted: np.ndarray) -> float:
 
 
 def _cross_validated(fit: Fit) -> np.ndarray:
-    regressors, y = fit.structure.regressors(fit.record), fit.record.y
-    gram, moment, predicted = regressors @ regressors.T, regressors @ y, []
+    regressors = fit.structure.regressors(fit.record)
+    y = fit.record.y
+    gram = regressors @ regressors.T
+    moment = regressors @ y
+    predicted = []
     for block, held in zip(
         *(np.array_split(x, _FOLDS, axis=-1) for x in (regressors, y)), strict=True
     ):

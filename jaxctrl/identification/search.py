@@ -84,7 +84,8 @@ def _searched(record: Record) -> Fit:
     inputs, length = record.u.shape
     pole, first = _coarse_delays(record)
     fits = [_with_best_delays(_refined(Structure(np.array([pole]), first, True), record))]
-    last, highest = fits[0], min(HIGHEST_ORDER, length // (4 * (inputs + 2)))
+    last = fits[0]
+    highest = min(HIGHEST_ORDER, length // (4 * (inputs + 2)))
     for order in range(2, highest + 1):
         best = _best(fits).structure
         if order > len(best.shapes) + 3:
@@ -122,7 +123,8 @@ def _coarse_delays(record: Record) -> tuple[float, tuple[int, ...]]:
             lags = slice(length - 1, length - 1 + max(length // 3, 1))
             sums, squares = (np.cumsum(x)[::-1][: lags.stop - lags.start] for x in (u, u**2))
             gain = signal.correlate(y, u)[lags] ** 2 / (squares - sums**2 / length + 1e-9) / (y @ y)
-            gains, delays = gains + gain.max(), [*delays, int(gain.argmax())]
+            gains = gains + gain.max()
+            delays = [*delays, int(gain.argmax())]
         best = max(best, (gains, pole, tuple(delays)))
     return best[1], best[2]
 
@@ -144,7 +146,8 @@ def _iterated(record: Record, order: int, delays: tuple[int, ...]) -> Shapes:
         windows = np.lib.stride_tricks.sliding_window_view(
             signal.lfilter([1], denominator, signals), order + 1, 1
         )
-        y, u = windows[0].T, windows[1:-1, :, 1:].transpose(0, 2, 1).reshape(-1, windows.shape[1])
+        y = windows[0].T
+        u = windows[1:-1, :, 1:].transpose(0, 2, 1).reshape(-1, windows.shape[1])
         columns = np.vstack([y[-2::-1], u, windows[-1, :, -1]])
         gram = columns @ columns.T
         weights = np.linalg.solve(gram + np.diag(1e-13 * gram.diagonal() + 1e-30), columns @ y[-1])
@@ -157,7 +160,8 @@ def _iterated(record: Record, order: int, delays: tuple[int, ...]) -> Shapes:
 
 def _refined(start: Structure, record: Record, evaluations: int = 12) -> Fit:
     """The nearest best poles, with the linear unknowns eliminated at each step."""
-    radius, order = np.exp(-1 / (_SLOWEST * len(record.y))), len(start.shapes)
+    radius = np.exp(-1 / (_SLOWEST * len(record.y)))
+    order = len(start.shapes)
 
     def fit(free: np.ndarray) -> Fit:
         inner = np.tanh(np.clip(free, -12, 12))

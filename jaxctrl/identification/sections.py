@@ -42,14 +42,16 @@ def filtered(
     """Each signal through each function of the basis. Entry k is the state after input k."""
     from scipy.signal import lfilter
 
-    states, row = np.empty((len(signals), len(shapes), signals.shape[1])), 0
+    states = np.empty((len(signals), len(shapes), signals.shape[1]))
+    row = 0
     for denominator in _denominators(shapes):
         inner: Any = lfilter([np.sqrt(1 - denominator[-1] ** 2)], denominator, signals)
         if len(denominator) == 2:
             states[:, row] = inner
             break
         b = shapes[row]
-        states[:, row, 0], states[:, row, 1:] = 0, np.sqrt(1 - b**2) * inner[:, :-1]
+        states[:, row, 0] = 0
+        states[:, row, 1:] = np.sqrt(1 - b**2) * inner[:, :-1]
         states[:, row + 1] = inner
         states[:, row + 1, 1:] -= b * inner[:, :-1]
         row += 2
@@ -61,7 +63,8 @@ def filtered(
 def realisation(shapes: Any) -> tuple[Float[Array, "order order"], Float[Array, " order"]]:
     """A and B of x ← A x + B u, whose states are those of `filtered`."""
     order = len(shapes)
-    system, signal = jnp.zeros((order, order + 1)), jnp.eye(order + 1)[-1]
+    system = jnp.zeros((order, order + 1))
+    signal = jnp.eye(order + 1)[-1]
     for row in range(0, order, 2):
         own, b = jnp.eye(order + 1)[row : row + 2], shapes[row]
         if row == order - 1:

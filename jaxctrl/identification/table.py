@@ -107,10 +107,8 @@ class Table:
         cells = cells.str.replace("−", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
         cells = cells.str.replace(r"(?<=\d)[\s'’](?=\d{3})", "", regex=True)
         if cells.str.contains(",").any():
-            has_points, thousands = (
-                cells.str.contains(".", regex=False).any(),
-                r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d{1,3})(\.\d*)?",
-            )
+            has_points = cells.str.contains(".", regex=False).any()
+            thousands = r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d{1,3})(\.\d*)?"
             is_grouped = cells[cells != ""].str.fullmatch(thousands).all()
             if is_grouped and not has_points and self.separator == ",":
                 row = int(cells.str.contains(",").argmax())

@@ -145,7 +145,8 @@ def stable(*system: Any) -> Linear:
 
 
 def sampled(t: Any, response: Any, least: int) -> tuple[np.ndarray, np.ndarray]:
-    t, response = np.asarray(t, float), np.asarray(response, float)
+    t = np.asarray(t, float)
+    response = np.asarray(response, float)
     response = response[:, 0] if response.shape == (t.size, 1) else response
     if t.ndim != 1 or len(t) < least or response.shape[-1:] != t.shape:
         raise ValueError(

@@ -43,7 +43,8 @@ def smallest_basis(tolerance: float, *system: Any) -> Laguerre:
 
 def plot_error(orders: Sequence[int], *system: Any, ax: Any = None) -> Any:
     """Plot the integrated squared error against the pole, for each order. Returns the axes."""
-    errors, (panel,) = _Errors(stable(*system), max(orders)), panels(ax, 1)
+    errors = _Errors(stable(*system), max(orders))
+    (panel,) = panels(ax, 1)
     for order in orders:
         (line,) = panel.loglog(errors.grid, errors.on_grid[:, order], label=f"N = {order}")
         panel.plot(*_refined(errors, order), "o", color=line.get_color())
@@ -69,10 +70,8 @@ class _Errors:
 
     def __call__(self, poles: np.ndarray, order: int) -> np.ndarray:
         shift = poles[:, None, None] * np.eye(len(self.A))
-        all_pass, rest = (
-            np.linalg.solve(self.A - shift, self.A + shift),
-            self.B + 0 * shift[..., :1],
-        )
+        all_pass = np.linalg.solve(self.A - shift, self.A + shift)
+        rest = self.B + 0 * shift[..., :1]
         errors = []
         for _ in range(order + 1):
             errors.append((rest.mT @ self.gramian @ rest)[:, 0, 0])
@@ -84,11 +83,13 @@ def _refined(errors: _Errors, order: int) -> tuple[float, float]:
     """The best pole and its error. There are several local minima, so each is narrowed down."""
     column = np.pad(errors.on_grid[:, order], 1, constant_values=np.inf)
     minima = np.flatnonzero((column[1:-1] <= column[:-2]) & (column[1:-1] <= column[2:]))
-    poles, ratio = errors.grid[minima], errors.grid[1] / errors.grid[0]
+    poles = errors.grid[minima]
+    ratio = errors.grid[1] / errors.grid[0]
     lowest = column[minima + 1]
     for _ in range(9):
         trials = np.outer(poles, ratio ** np.linspace(-1, 1, 17))
         values = errors(trials.ravel(), order)[:, -1].reshape(trials.shape)
-        poles, lowest = trials[np.arange(len(poles)), values.argmin(1)], values.min(1)
+        poles = trials[np.arange(len(poles)), values.argmin(1)]
+        lowest = values.min(1)
         ratio **= 1 / 8
     return float(poles[lowest.argmin()]), float(lowest.min())

@@ -28,10 +28,8 @@ class DiscreteLaguerre(Part):
     def state_space(self) -> tuple[Float[Array, "order order"], Float[Array, " order"]]:
         """A and L(0) of L(k + 1) = A L(k)."""
         powers = jnp.cumprod(jnp.full(self.order, -self.pole).at[0].set(1))
-        below, spare = (
-            np.subtract.outer(np.arange(self.order), np.arange(self.order)),
-            1 - self.pole**2,
-        )
+        below = np.subtract.outer(np.arange(self.order), np.arange(self.order))
+        spare = 1 - self.pole**2
         A = jnp.where(below > 0, spare * powers[np.maximum(below - 1, 0)], self.pole * (below == 0))
         return A, jnp.sqrt(spare) * powers
 

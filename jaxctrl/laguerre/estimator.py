@@ -53,8 +53,10 @@ class Encoding(NamedTuple):
     @classmethod
     def whitened(cls, examples: Examples) -> "Encoding":
         """Principal components in. Out, what a linear fit on them leaves, at unit variance."""
-        mean, offset = examples.responses.mean(0), examples.coefficients.mean(0)
-        x, y = examples.responses - mean, examples.coefficients - offset
+        mean = examples.responses.mean(0)
+        offset = examples.coefficients.mean(0)
+        x = examples.responses - mean
+        y = examples.coefficients - offset
         variances, directions = np.linalg.eigh(x.T @ x / len(x))
         # Keep what stands out from the spread of the noise's own eigenvalues, and from rounding.
         noise = _noise_variance(x[:_ENOUGH]).mean() * (1 + np.sqrt(x.shape[1] / len(x))) ** 2
@@ -85,7 +87,8 @@ class Guard(NamedTuple):
     @classmethod
     def fitted(cls, examples: Examples, encoding: Encoding) -> "Guard":
         simpson = np.asarray(examples.basis.from_impulse(examples.t, np.eye(len(examples.t))))
-        x, y = examples.responses[:_ENOUGH], examples.coefficients[:_ENOUGH]
+        x = examples.responses[:_ENOUGH]
+        y = examples.coefficients[:_ENOUGH]
         excess = (x @ simpson - y) ** 2 - _noise_variance(x)[:, None] * (simpson**2).sum(0)
         is_biased = excess.mean(0) > 5 * excess.std(0) / len(x) ** 0.5
         bias = np.where(is_biased, 4 * excess.mean(0), 0) + 1e-14 * y.var(0)
@@ -152,7 +155,8 @@ class Estimator(eqx.Module):
 
     def plot(self, ax: Any = None, label: str = "") -> Any:
         """Plot the loss curves, and return the axes."""
-        (panel,), (steps, training, validation) = panels(ax, 1), np.asarray(self.history).T
+        (panel,) = panels(ax, 1)
+        steps, training, validation = np.asarray(self.history).T
         (line,) = panel.semilogy(steps, validation, ".-", label=f"{label} validation".strip())
         panel.semilogy(
             steps, training, "--", color=line.get_color(), label=f"{label} training".strip()
@@ -170,7 +174,8 @@ class Estimator(eqx.Module):
 
 @jax.jit
 def _estimates(estimator: Estimator, responses: Responses) -> tuple[Array, Array]:
-    features, guard = estimator.encoding.features(responses), estimator.guard
+    features = estimator.encoding.features(responses)
+    guard = estimator.guard
     estimates = estimator.encoding.coefficients(features, outputs(estimator.networks, features))
     if guard is None:
         return estimates, jnp.ones(len(responses))

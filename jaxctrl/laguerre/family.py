@@ -72,7 +72,8 @@ class Family(Part):
 
 @partial(jax.jit, static_argnums=2)
 def _drawn(family: Family, key: PRNGKeyArray, count: int) -> tuple[Array, Array, Array]:
-    keys, dt = jax.random.split(key, 3), family.t[-1] / (len(family.t) - 1)
+    keys = jax.random.split(key, 3)
+    dt = family.t[-1] / (len(family.t) - 1)
 
     def example(parameters: Array) -> tuple[Array, Array, Array]:
         system = Linear.from_transfer_function(*family.system(parameters))

@@ -84,7 +84,8 @@ class LaguerreMPC(Controller):
         self.require_positive("R", "u_rate", "noise")
         self.require_positive("Q", or_zero=True)
         for name in "uy":
-            low, high = getattr(self, f"{name}_min"), getattr(self, f"{name}_max")
+            low = getattr(self, f"{name}_min")
+            high = getattr(self, f"{name}_max")
             if low is not None and high is not None:
                 low, high = concrete(low), concrete(high)
                 if low is not None and high is not None and not np.all(low < high):
@@ -115,7 +116,8 @@ class LaguerreMPC(Controller):
     def step(self, state: Memory, sample: Sample) -> tuple[Float[Array, " inputs"], Memory]:
         reference, outputs = sample.reference(), len(sample.y)
         prediction = self._prediction(sample.dt, len(reference))
-        estimate, last = state.estimate + prediction.B @ sample.cut, state.u + sample.cut
+        estimate = state.estimate + prediction.B @ sample.cut
+        last = state.u + sample.cut
         estimate += self._observer(prediction) @ (sample.y - estimate[-outputs:])
         last = jnp.clip(last, self.u_min, self.u_max)
 
@@ -137,7 +139,8 @@ class LaguerreMPC(Controller):
         A, B, C = state_space(self.model, *point, dt)
         (states, inputs), outputs = B.shape, len(C)
         A = jnp.block([[A, jnp.zeros((states, outputs))], [C @ A, jnp.eye(outputs)]])
-        B, functions = jnp.vstack([B, C @ B]), DiscreteLaguerre(self.order, self.pole)(self.horizon)
+        B = jnp.vstack([B, C @ B])
+        functions = DiscreteLaguerre(self.order, self.pole)(self.horizon)
         moves = jnp.einsum("ij,mn->mijn", jnp.eye(inputs), functions).reshape(
             self.horizon, inputs, -1
         )
@@ -151,7 +154,8 @@ class LaguerreMPC(Controller):
 
     def _cost(self, prediction: _Prediction, tracked: int) -> tuple[Array, Array]:
         """For ½ηᵀΩη + ηᵀΨx: the Cholesky factor of Ω, and Ψ divided by it."""
-        free, forced = prediction.free[:, :tracked], prediction.forced[:, :tracked]
+        free = prediction.free[:, :tracked]
+        forced = prediction.forced[:, :tracked]
         weighted = self.Q[:, None] * forced
         effort = jnp.repeat(jnp.broadcast_to(self.R, prediction.B.shape[1]), self.order)
         root = jnp.linalg.cholesky(jnp.einsum("moi,moj->ij", weighted, forced) + jnp.diag(effort))
@@ -159,12 +163,13 @@ class LaguerreMPC(Controller):
 
     def _observer(self, prediction: _Prediction) -> Float[Array, "augmented outputs"]:
         """The steady Kalman gain for disturbances that wander at the inputs and at the outputs."""
-        A, B, outputs = prediction.A, prediction.B, prediction.free.shape[1]
-        C, scales = jnp.eye(outputs, len(A), len(A) - outputs), _output_scales(prediction)
-        wander, noise = (
-            B @ B.T + (C.T * (0.01 * scales) ** 2) @ C,
-            jnp.diag((self.noise * scales) ** 2),
-        )
+        A = prediction.A
+        B = prediction.B
+        outputs = prediction.free.shape[1]
+        C = jnp.eye(outputs, len(A), len(A) - outputs)
+        scales = _output_scales(prediction)
+        wander = B @ B.T + (C.T * (0.01 * scales) ** 2) @ C
+        noise = jnp.diag((self.noise * scales) ** 2)
         P = doubled(A.T, C.T @ jnp.linalg.solve(noise, C), wander)
         return jnp.linalg.solve(C @ P @ C.T + noise, C @ P).T
 
@@ -173,12 +178,14 @@ class LaguerreMPC(Controller):
     ) -> tuple[Array, Array]:
         """G and h of G (z, slacks) ≤ h."""
         checks = np.unique(np.geomspace(1, self.horizon, _CHECKS).round().astype(int)) - 1
-        moves, totals = prediction.moves[checks], jnp.cumsum(prediction.moves, axis=0)[checks]
+        moves = prediction.moves[checks]
+        totals = jnp.cumsum(prediction.moves, axis=0)[checks]
         limits = [(moves, self.u_rate * dt), (-moves, self.u_rate * dt)]
         limits += [(totals, self.u_max - last), (-totals, last - self.u_min)]
         hard = sum(rows.shape[0] * rows.shape[1] for rows, _ in limits)
         checks = np.unique(np.geomspace(1, self.horizon, 3 * _CHECKS).round().astype(int)) - 1
-        forced, free = prediction.forced[checks], prediction.free[checks] @ estimate
+        forced = prediction.forced[checks]
+        free = prediction.free[checks] @ estimate
         # A limit beyond the inputs' reach only costs digits, so it moves to the edge of that reach.
         pulses = jnp.diff(prediction.free @ prediction.B, axis=0, prepend=0)
         span = jnp.sum(abs(pulses) * jnp.minimum(self.u_max - self.u_min, _UNLIMITED), axis=(0, 2))

@@ -25,7 +25,8 @@ class PublishedNetwork(eqx.Module):
         keys = jax.random.split(key, len(sizes))
         dense = [_glorot(*size, key) for size, key in zip(sizes, keys, strict=True)]
         slopes = [eqx.nn.PReLU(jnp.full(width, 0.25)) for width in (128, 64, 16)]
-        self.deep, self.parallel = (dense[0], slopes[0], dense[1], slopes[1]), dense[2]
+        self.deep = (dense[0], slopes[0], dense[1], slopes[1])
+        self.parallel = dense[2]
         self.head = dense[3], slopes[2], dense[4]
 
     def __call__(self, x: Features) -> Float[Array, ""]:
@@ -38,7 +39,8 @@ class SmallNetwork(eqx.Module):
     layers: tuple[eqx.nn.Linear, ...]
 
     def __init__(self, features: int, key: PRNGKeyArray) -> None:
-        sizes, keys = ((features, 64), (64, 64), (64, 1)), jax.random.split(key, 3)
+        sizes = ((features, 64), (64, 64), (64, 1))
+        keys = jax.random.split(key, 3)
         *hidden, last = (
             eqx.nn.Linear(*size, key=key) for size, key in zip(sizes, keys, strict=True)
         )

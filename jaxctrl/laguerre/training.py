@@ -85,17 +85,16 @@ def train(
         replay: An earlier estimator, whose remembered examples are mixed in so that they are not
             forgotten. With the published recipe its weights are the start, too.
     """
-    recipe, seed = recipe or Recipe(), np.asarray(jax.random.key_data(key))
+    recipe = recipe or Recipe()
+    seed = np.asarray(jax.random.key_data(key))
     random = np.random.default_rng(seed)
     examples = _checked(data.draw(key, recipe.examples) if isinstance(data, Family) else data)
     training, validation = _split(examples, random, recipe.validation)
     if replay is not None:
         old = _checked(replay.memory, like=examples)
         parts = zip((training, validation), _split(old, random, recipe.validation), strict=True)
-        (training, validation), examples = (
-            (_joined(*pair) for pair in parts),
-            _joined(examples, old),
-        )
+        training, validation = (_joined(*pair) for pair in parts)
+        examples = _joined(examples, old)
 
     encoding = (Encoding.whitened if recipe.whiten else Encoding.plain)(training)
     shape = examples.basis.order, encoding.projection.shape[1]
@@ -111,7 +110,8 @@ def train(
 def _checked(examples: Any, like: Any = None) -> Any:
     """The examples in NumPy arrays."""
     t, responses = sampled(examples.t, examples.responses, least=9)
-    coefficients, basis = np.asarray(examples.coefficients, float), examples.basis
+    coefficients = np.asarray(examples.coefficients, float)
+    basis = examples.basis
     if coefficients.shape != (len(responses), basis.order) or responses.ndim != 2:
         raise ValueError(
             f"Responses of shape {responses.shape} need coefficients of shape "
@@ -176,7 +176,8 @@ def _trained(state: Any, data: Data, rows: Any, recipe: Recipe, steps: int) -> t
     """The networks and their optimisers' states after some steps, and the mean loss of each."""
 
     def step(state: Any, rows: Array | None) -> tuple[Any, Array]:
-        (networks, memory), batch = state, data if rows is None else (data[0][rows], data[1][rows])
+        networks, memory = state
+        batch = data if rows is None else (data[0][rows], data[1][rows])
         losses, pull_back = jax.vjp(lambda networks: _losses(networks, batch), networks)
         (slopes,) = pull_back(jnp.ones_like(losses))
         moves, memory = jax.vmap(_optimizer(recipe).update)(slopes, memory)
@@ -196,24 +197,26 @@ def _fitted(
     progress: bool,
 ) -> tuple[Any, list[Any]]:
     """The best weights of each network, and the history of the losses."""
-    data, held = _encoded(encoding, training), _encoded(encoding, validation)
-    steps, goal = (
-        whole_number(recipe.steps, "steps", least=1),
-        recipe.goal * training.coefficients.var(0).mean(),
-    )
+    data = _encoded(encoding, training)
+    held = _encoded(encoding, validation)
+    steps = whole_number(recipe.steps, "steps", least=1)
+    goal = recipe.goal * training.coefficients.var(0).mean()
 
     def error(losses: Any) -> float:
         return np.mean(encoding.scale**2 * np.asarray(losses))
 
     state = networks, jax.jit(jax.vmap(_optimizer(recipe).init))(networks)
-    lowest, done, improved = np.asarray(_losses(networks, held)), 0, 0
+    lowest = np.asarray(_losses(networks, held))
+    done = 0
+    improved = 0
     history = [(0, np.nan, error(lowest))]
     with progress_bar(steps, "train", "step", progress) as bar:
         while done < steps and done - improved < recipe.patience and error(lowest) > goal:
             more = min(_STEPS_PER_CHECK, steps - done)
             rows = recipe.batch and random.integers(len(data[0]), size=(more, recipe.batch))
             state, losses = _trained(state, data, rows, recipe, more)
-            checked, done = np.asarray(_losses(state[0], held)), done + more
+            checked = np.asarray(_losses(state[0], held))
+            done = done + more
             if (is_better := checked < lowest).any():
                 networks = _where(is_better, state[0], networks)
                 lowest, improved = np.where(is_better, checked, lowest), done

@@ -39,7 +39,9 @@ class CartPole(Plant):
     def vector_field(
         self, t: Float[Array, ""], x: Float[Array, "4"], u: Float[Array, "1"]
     ) -> Float[Array, "4"]:
-        sine, cosine, moment = jnp.sin(x[1]), jnp.cos(x[1]), self.pole_mass * self.half_length
+        sine = jnp.sin(x[1])
+        cosine = jnp.cos(x[1])
+        moment = self.pole_mass * self.half_length
         total = self.cart_mass + self.pole_mass
         push = (u[0] - moment * x[3] ** 2 * sine) / total
         arm = 4 / 3 * self.half_length - moment * cosine**2 / total

@@ -148,10 +148,8 @@ class RBFAdaptive(Adaptive):
         linearising.require_chain(self.model, self.Lambda)
 
     def lesson(self, sample: Sample) -> Lesson:
-        r, gain = (
-            linearising.tracking(self.Lambda, sample).r,
-            linearising.gain_of(self.model, sample),
-        )
+        r = linearising.tracking(self.Lambda, sample).r
+        gain = linearising.gain_of(self.model, sample)
         return Lesson(self.basis(sample.y), r, gain, sample)
 
     def first_gain(self, sample: Sample) -> PyTree:

@@ -52,10 +52,8 @@ class GaussianBasis(Part):
         require_memory(
             32 * neurons * len(low), f"A grid of {neurons:,.0f} neurons", "Use `halton`."
         )
-        steps, spacing = (
-            np.indices(counts).reshape(len(low), -1).T,
-            (high - low) / (np.array(counts) - 1),
-        )
+        steps = np.indices(counts).reshape(len(low), -1).T
+        spacing = (high - low) / (np.array(counts) - 1)
         return cls(low + spacing * steps, spacing if widths is None else widths, normalised)
 
     @classmethod
@@ -65,7 +63,8 @@ class GaussianBasis(Part):
         """Halton points 1 to `count` in the box. Widths default to their mean spacing."""
         from scipy.stats import qmc
 
-        (low, high), count = _box(low, high), whole_number(count, "count", least=1)
+        low, high = _box(low, high)
+        count = whole_number(count, "count", least=1)
         points = qmc.Halton(len(low), scramble=False).random(count + 1)[1:]
         spacing = (high - low) / count ** (1 / len(low))
         return cls(low + (high - low) * points, spacing if widths is None else widths, normalised)
@@ -97,14 +96,16 @@ class GaussianBasis(Part):
     def _covering(cls, samples: np.ndarray, positions: int, count: int) -> "GaussianBasis":
         if not np.isfinite(samples).all():
             raise ValueError("A basis cannot be placed over samples that are not finite.")
-        middle, half = (samples.max(0) + samples.min(0)) / 2, np.ptp(samples, axis=0) / 2
+        middle = (samples.max(0) + samples.min(0)) / 2
+        half = np.ptp(samples, axis=0) / 2
         half = np.where(half > 0, half, half.max() or 1)  # A constant still needs some room.
         basis = cls.halton(middle - half, middle + half, count)
         factors = np.where(np.arange(len(half)) < positions, _WIDTH, _DERIVATIVE_WIDTH)
         return cls(basis.centres, factors * basis.widths, normalised=True)
 
     def __call__(self, x: Float[ArrayLike, " inputs"]) -> Float[Array, " neurons"]:
-        x, (neurons, inputs) = jnp.atleast_1d(floats(x)), self.centres.shape
+        x = jnp.atleast_1d(floats(x))
+        neurons, inputs = self.centres.shape
         if x.shape != (inputs,):
             raise ValueError(
                 f"The basis has {inputs} input(s), but it was given shape {x.shape}. `around` "

@@ -149,8 +149,10 @@ class CompositeLaw(Law):
         )
 
     def plain_derivative(self, state: Adaptation, lesson: Lesson) -> Adaptation:
-        (weights, (P, features, target, last, _)), (_, highest, gain) = state, _now(lesson)
-        target, direction = target + self.rate * (highest - last[1]), P @ features
+        weights, (P, features, target, last, _) = state
+        _, highest, gain = _now(lesson)
+        target = target + self.rate * (highest - last[1])
+        direction = P @ features
         rate = self.gamma * jnp.outer(target - weights @ features, direction)
         memory = jax.tree.map(jnp.zeros_like, state.memory)._replace(
             P=self.beta * (self.P0 * jnp.eye(len(P)) - P)
@@ -161,7 +163,8 @@ class CompositeLaw(Law):
         return Adaptation(rate - self._pull(weights, P, lesson), memory)
 
     def plain_step(self, state: Adaptation, lesson: Lesson) -> Adaptation:
-        (weights, (P, features, target, last, inputs)), sample = state, lesson.sample
+        weights, (P, features, target, last, inputs) = state
+        sample = lesson.sample
         applied, inputs = Delay(sample.sensor_delay).step(inputs, sample.applied, sample)
         observed = (_now(lesson)[1] - last[1]) / sample.dt - last[2] @ applied
         features, target = (

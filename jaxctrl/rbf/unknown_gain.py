@@ -86,7 +86,8 @@ class RBFUnknownGain(LearnsGain):
         )
 
     def control(self, estimate: Array, gain: Features, sample: Sample) -> tuple[Inputs, Features]:
-        (r, drift), psi = tracking(self.Lambda, sample), self.gain_features(sample)
+        r, drift = tracking(self.Lambda, sample)
+        psi = self.gain_features(sample)
         g = gain @ psi
         u = (self.Kv * r + drift - estimate) / g
         rate = -self.G * (psi * u * r + self.law.leak(gain - self._start, r))
@@ -137,7 +138,8 @@ class RBFRegularised(LearnsGain):
         return jnp.broadcast_to(start, (len(self.basis.centres), size, size))
 
     def control(self, estimate: Array, gain: Array, sample: Sample) -> tuple[Inputs, Array]:
-        (r, drift), psi = tracking(self.Lambda, sample), self.gain_features(sample)
+        r, drift = tracking(self.Lambda, sample)
+        psi = self.gain_features(sample)
         g = jnp.tensordot(psi, gain, 1)
         y = jnp.linalg.solve(
             self.epsilon * jnp.eye(len(g)) + g @ g.T, self.Kv * r + drift - estimate
@@ -167,7 +169,8 @@ class RBFPassivity(Adaptive):
         require_hurwitz(self.Lambda, 2, self.Lambda.size)
 
     def lesson(self, sample: Sample) -> Lesson:
-        (q, dq), (r, ddq_r) = sample.measured(2), tracking(self.Lambda, sample)
+        q, dq = sample.measured(2)
+        r, ddq_r = tracking(self.Lambda, sample)
         rates = jnp.concatenate(
             [jnp.ones(1), self.scale * ddq_r, self.scale * jnp.outer(dq, dq + r).ravel()]
         )

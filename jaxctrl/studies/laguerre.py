@@ -29,5 +29,6 @@ def plant() -> Linear:
 
 def loop(model: Plant, **options: Any) -> Loop:
     """Two steps of the setpoint and then one of an unmeasured load, within the `LIMITS`."""
-    reference, load = Step(1, at=0.5) + Step(-1.5, at=6), Disturbance(Step(1.5, at=12))
+    reference = Step(1, at=0.5) + Step(-1.5, at=6)
+    load = Disturbance(Step(1.5, at=12))
     return Loop(plant(), LaguerreMPC(model, **LIMITS | options), reference, DT, actuator=[load])

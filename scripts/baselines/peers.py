@@ -57,14 +57,10 @@ def with_do_mpc(plant, dt, horizon, effort, limits, setpoints):
     mpc.settings.supress_ipopt_output()
     mpc.set_objective(mterm=(C @ x - target) ** 2, lterm=(C @ x - target) ** 2 + effort * move**2)
     mpc.set_rterm(move=0)
-    mpc.bounds["lower", "_x", "last"], mpc.bounds["upper", "_x", "last"] = (
-        limits["u_min"],
-        limits["u_max"],
-    )
-    mpc.bounds["lower", "_u", "move"], mpc.bounds["upper", "_u", "move"] = (
-        -dt * limits["u_rate"],
-        dt * limits["u_rate"],
-    )
+    mpc.bounds["lower", "_x", "last"] = limits["u_min"]
+    mpc.bounds["upper", "_x", "last"] = limits["u_max"]
+    mpc.bounds["lower", "_u", "move"] = -dt * limits["u_rate"]
+    mpc.bounds["upper", "_u", "move"] = dt * limits["u_rate"]
     mpc.setup()
 
     def run():

@@ -21,10 +21,8 @@ from timing import timed
 
 def _jobs(scale, folder):
     plant, rng = jc.plants.VanDerPol(), np.random.default_rng(0)
-    loop, arm = (
-        van_der_pol.loop(van_der_pol.sliding_mode(plant)),
-        two_link.loop(two_link.composite_controller()),
-    )
+    loop = van_der_pol.loop(van_der_pol.sliding_mode(plant))
+    arm = two_link.loop(two_link.composite_controller())
     duration, lag = 10.0 * scale, predictive.plant()
     run, t = jc.simulate(loop, duration), np.linspace(0, 10, 1000 * scale + 1)
     points = rng.uniform(van_der_pol.LOW, van_der_pol.HIGH, (10_000 * scale, 3))

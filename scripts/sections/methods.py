@@ -90,7 +90,8 @@ def networks():
     # Ten times the source's examples, in batches of its size. Its 34 leave the corners uncovered.
     start = time.perf_counter()
     published = train(0.0, jc.laguerre.Recipe.published(steps=45_000, examples=340, batch=29))()
-    seconds, (steps, _, validation) = time.perf_counter() - start, np.array(published.history).T
+    seconds = time.perf_counter() - start
+    steps, _, validation = np.array(published.history).T
     check(
         f"published error after {steps[-1]:.0f} steps, {seconds:.0f} s",
         error(published, 0.0),

@@ -133,10 +133,8 @@ def _race(loss, loop, bounds):
         f"\ntuning {len(box.origin)} numbers: {tuned.history[0]:.4g} to {tuned.cost:.4g} "
         f"in {ours:.1f} s, compilation included"
     )
-    function, unit = (
-        jax.jit(lambda point: loss(jc.replace(loop, box.values(point)))),
-        [(0, 1)] * len(box.origin),
-    )
+    function = jax.jit(lambda point: loss(jc.replace(loop, box.values(point))))
+    unit = [(0, 1)] * len(box.origin)
     function(box.origin)
     rivals = {
         "Nelder-Mead": lambda f: optimize.minimize(

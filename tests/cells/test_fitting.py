@@ -22,7 +22,8 @@ def test_the_measured_emps_axis(data):
         dq = np.gradient(q, 1e-3)
         return (position, force), [x[50:-50] for x in (q, dq, np.gradient(dq, 1e-3), force)]
 
-    (log, samples), (_, validation) = load("DATA_EMPS.mat"), load("DATA_EMPS_PULSES.mat")
+    log, samples = load("DATA_EMPS.mat")
+    _, validation = load("DATA_EMPS_PULSES.mat")
     assert fit(jc.CellModel.from_data(*samples), *validation) > 87.6
     assert fit(jc.CellModel.from_log(*log, dt=1e-3), *validation) > 87.6
 

@@ -25,7 +25,8 @@ def test_free_motion():
 @given(alpha=st.floats(0, 0.99), seed=st.integers(0, 1000))
 def test_merging_keeps_unit_vectors_and_averages_the_angle(alpha, seed):
     vectors = np.random.default_rng(seed).uniform(-1, 1, (4, 2))
-    old, new = Rotation.between(*vectors[:2], 2.0), Rotation.between(*vectors[2:], 2.0)
+    old = Rotation.between(*vectors[:2], 2.0)
+    new = Rotation.between(*vectors[2:], 2.0)
     merged = old.merged(new, alpha)
     assert_allclose(merged.angle, alpha * old.angle + (1 - alpha) * new.angle)
     for result, before, sample in zip(merged[:2], old[:2], new[:2], strict=True):

@@ -18,7 +18,8 @@ def test_pid_is_the_textbook_law_even_behind_a_lag():
         (3 + 2 / s + 0.5 * s / (1 + s / 40)) * 20 / (s + 20) * 2 / (s**2 + 3 * s + 2)
     )
     loop = jc.Loop(LAG, jc.PID(3, 2, 0.5, rate=40), jc.Sine(1, 2), 1e-4, actuator=[jc.LowPass(20)])
-    sampled, continuous = jc.simulate(loop, 4.0), jc.simulate_continuous(loop, 4.0, max_step=1)
+    sampled = jc.simulate(loop, 4.0)
+    continuous = jc.simulate_continuous(loop, 4.0, max_step=1)
     expected = control.forced_response(closed, np.array(sampled.t), np.sin(2 * sampled.t)).outputs
     assert_allclose(continuous.y[:, 0], expected, atol=1e-6)
     assert_allclose(sampled.y[:, 0], expected, atol=3e-4)
@@ -44,7 +45,9 @@ def gains(A, B, Q, R):
 @given(seed=st.integers(0, 1000), scale=st.sampled_from([0.01, 1, 10]))
 def test_lqr_gains_match_python_control(seed, scale):
     rng = np.random.default_rng(seed)
-    A, B, root = scale * rng.normal(size=(4, 4)), rng.normal(size=(4, 2)), rng.normal(size=(4, 4))
+    A = scale * rng.normal(size=(4, 4))
+    B = rng.normal(size=(4, 2))
+    root = rng.normal(size=(4, 4))
     Q, R = root @ root.T, np.diag(rng.uniform(0.01, 10, 2))
     continuous, discrete = gains(A, B, Q, np.diag(R))
     assert_allclose(continuous, control.lqr(A, B, Q, R)[0], rtol=1e-6)

@@ -11,7 +11,8 @@ from parts import Masses, finite_difference, squared_error
 def assert_gradients_match(loop, cost, paths=None):
     values = {p: x for p, x in jc.parameters(loop).items() if paths is None or p in paths}
     function = jax.jit(lambda values: cost(jc.replace(loop, values)))
-    reverse, forward = jax.jit(jax.grad(function))(values), jax.jit(jax.jacfwd(function))(values)
+    reverse = jax.jit(jax.grad(function))(values)
+    forward = jax.jit(jax.jacfwd(function))(values)
     for path, value in values.items():
         expected = finite_difference(lambda x, path=path: function(values | {path: x}), value, 1e-5)
         assert_allclose(reverse[path], expected, rtol=2e-5, atol=1e-11, err_msg=path)
@@ -70,7 +71,8 @@ def test_a_diverged_case_spoils_no_other(loop):
         run = jc.simulate(jc.replace(loop, {"plant.m": mass, "controller.Lambda": gain}), 0.5)
         return jnp.where(run.ok, jnp.mean(run.error**2), 0)
 
-    gains, function = jnp.array([4.0, 3000.0, 6.0]), jax.jit(jax.value_and_grad(cost))
+    gains = jnp.array([4.0, 3000.0, 6.0])
+    function = jax.jit(jax.value_and_grad(cost))
     alone = np.array([function(1.5, gain) for gain in gains[::2]])
     together = np.array(jax.vmap(function, (None, 0))(1.5, gains)).T
     assert_allclose(together[::2], alone, rtol=1e-9)

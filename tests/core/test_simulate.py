@@ -108,10 +108,8 @@ def test_a_continued_run_equals_one_long_run(loop, every):
     loop = jc.replace(loop, {"sensor": [jc.Noise(0.01), jc.Delay(3)]})
     options = {"key": jax.random.key(3), "save_every": every}
     first = jc.simulate(loop, 0.2, **options)
-    second, whole = (
-        jc.simulate(loop, 0.3, after=first, **options),
-        jc.simulate(loop, 0.5, **options),
-    )
+    second = jc.simulate(loop, 0.3, after=first, **options)
+    whole = jc.simulate(loop, 0.5, **options)
     for name in ("t", "x", "y", "u", "error"):
         joined = np.concatenate([getattr(first, name), getattr(second, name)])
         assert_allclose(joined, getattr(whole, name), rtol=1e-9, atol=1e-12)

@@ -39,7 +39,8 @@ def distance_from_exact(solver, dt):
     ids=lambda value: type(value).__name__,
 )
 def test_a_linear_plant_matches_its_zero_order_hold_to_the_order_of_the_solver(solver, order):
-    coarse, fine = distance_from_exact(solver, 0.04), distance_from_exact(solver, 0.02)
+    coarse = distance_from_exact(solver, 0.04)
+    fine = distance_from_exact(solver, 0.02)
     assert order - 0.2 < np.log2(coarse / fine) < order + 1.1
 
 

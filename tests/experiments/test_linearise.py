@@ -34,10 +34,8 @@ def test_the_gain_margin_at_the_nyquist_frequency():
 
 def test_sliding_mode_rings_and_loses_stability_where_a_sweep_chatters():
     loop = study.loop(study.sliding_mode(jc.plants.VanDerPol()), 0.5, 1)
-    at_rest, gains = (
-        jc.replace(loop, {"plant.x0": 0, "reference": 0}),
-        {"controller.Lambda": np.arange(10, 15, 0.05)},
-    )
+    at_rest = jc.replace(loop, {"plant.x0": 0, "reference": 0})
+    gains = {"controller.Lambda": np.arange(10, 15, 0.05)}
     assert_allclose(abs(jc.linearise(at_rest).poles[:4].imag).max(), 159, rtol=0.01)
     stable = jc.sweep(lambda loop: jc.linearise(loop).is_stable, at_rest, gains)
     chatter = jc.sweep(lambda loop: jc.metrics.chattering(jc.simulate(loop, 60.0), 50), loop, gains)

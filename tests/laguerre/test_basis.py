@@ -40,10 +40,8 @@ def test_the_table(system, coefficients, error, poles):
 
 @given(rate=st.floats(0.5, 3), ring=st.floats(0, 2), pole=st.floats(0.5, 3))
 def test_coefficients_match_quadrature_for_repeated_and_complex_poles(rate, ring, pole):
-    system, t = (
-        ([1, 2], np.polymul([1, rate], [1, 2 * rate, rate**2 + ring**2])),
-        np.linspace(0, 40, 8001),
-    )
+    system = ([1, 2], np.polymul([1, rate], [1, 2 * rate, rate**2 + ring**2]))
+    t = np.linspace(0, 40, 8001)
     basis = jc.Laguerre(6, pole)
     assert_allclose(
         basis.coefficients(*system),
@@ -113,10 +111,8 @@ def test_the_filter_and_the_plant_give_the_step_response():
 
 @pytest.mark.parametrize("pole", [0.0, 0.7, -0.4])
 def test_discrete_functions_match_their_transforms(pole):
-    basis, stage = (
-        jc.DiscreteLaguerre(5, pole),
-        signal.lfilter([np.sqrt(1 - pole**2)], [1, -pole], np.eye(1, 300)[0]),
-    )
+    basis = jc.DiscreteLaguerre(5, pole)
+    stage = signal.lfilter([np.sqrt(1 - pole**2)], [1, -pole], np.eye(1, 300)[0])
     run = through([jc.DiscreteLaguerreFilter(basis, np.eye(5)[4])], 1.0)
     for index, function in enumerate(basis(300).T):
         assert_allclose(function, stage, atol=1e-14)

@@ -142,7 +142,9 @@ def test_the_nearest_point_meets_the_optimality_conditions(seed):
 def demanding_loop(seed):
     """A random plant with two inputs, and output limits from within its reach to far beyond."""
     rng = np.random.default_rng(seed)
-    A, B, C = rng.normal(size=(3, 3)), rng.normal(size=(3, 2)), rng.normal(size=(2, 3))
+    A = rng.normal(size=(3, 3))
+    B = rng.normal(size=(3, 2))
+    C = rng.normal(size=(2, 3))
     A -= np.eye(3) * (np.linalg.eigvals(A).real.max() + rng.uniform(0.3, 1.5))
     reach = 2 * abs(C @ np.linalg.solve(A, B)).sum(1)
     plant = jc.plants.Linear(A, B, C)

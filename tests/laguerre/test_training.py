@@ -40,7 +40,8 @@ def test_clean_data(estimators):
 
 
 def test_noisy_data_come_within_three_percent_of_the_posterior_mean(estimators):
-    examples, prior = family(0.05).draw(FRESH, 5000), family(0.0).draw(jax.random.key(2), 5000)
+    examples = family(0.05).draw(FRESH, 5000)
+    prior = family(0.0).draw(jax.random.key(2), 5000)
     likelihood = (examples.responses @ prior.responses.T - (prior.responses**2).sum(1) / 2) / (
         0.05 * 0.2153
     ) ** 2
@@ -92,7 +93,8 @@ def test_the_published_recipe_learns_and_stops_early_when_it_cannot():
 def test_replay_keeps_the_old_family(estimators):
     new = jc.replace(family(0.0), {"nominal": (0.5, 6.0), "spread": 0.2}).draw(KEY, 300)
     recipe, old = Recipe(guard=False), family(0.0).draw(FRESH, 500)
-    alone, replayed = train(new, KEY, recipe), train(new, KEY, recipe, replay=estimators[0.0])
+    alone = train(new, KEY, recipe)
+    replayed = train(new, KEY, recipe, replay=estimators[0.0])
     assert error(replayed(old.responses), old) < min(1e-12, 1e-3 * error(alone(old.responses), old))
     assert error(replayed(new.responses), new) < 1e-12
 

@@ -56,7 +56,8 @@ def _push_forward(loop: Scan, operands: Sparse, tangents: Sparse) -> tuple[Array
     fitting = max(_STORED_BYTES // max(size_in_bytes(loop.carry), 1), 16)
     real = [i for i, value in enumerate(loop.step.outputs) if _is_real(value)]
     if loop.length <= fitting:
-        results, stored = _storing_carries(loop)(*_merge(operands)), len(loop.step.outputs)
+        results = _storing_carries(loop)(*_merge(operands))
+        stored = len(loop.step.outputs)
         results, carries = results[:stored], results[stored:]
         tangents = _zero_if_diverged(loop, results, tangents)
         return results, _tangent_run(loop, operands, carries, tangents, real)
@@ -85,10 +86,8 @@ def _tangent_run(
     loop: Scan, operands: Sparse, carries: Arrays, tangents: Sparse, real: list[int]
 ) -> Sparse:
     first = loop.constant_count
-    carried, recorded = (
-        [i for i in real if i < loop.carry_count],
-        [i for i in real if i >= loop.carry_count],
-    )
+    carried = [i for i in real if i < loop.carry_count]
+    recorded = [i for i in real if i >= loop.carry_count]
 
     def step(carry: Sparse, index: Array) -> tuple[Sparse, Sparse]:
         point = operands | {first + i: _row(rows, index) for i, rows in enumerate(carries)}
@@ -109,7 +108,8 @@ def _tangent_run(
 
 def _in_pieces(loop: Scan, operands: Arrays, piece: int) -> Arrays:
     """The same results as the loop, computed in checkpointed pieces of `piece` steps."""
-    constants, carry = operands[: loop.constant_count], operands[loop.constant_count :]
+    constants = operands[: loop.constant_count]
+    carry = operands[loop.constant_count :]
     count, rest = divmod(loop.length, piece)
 
     @partial(jax.checkpoint, static_argnums=2, prevent_cse=False)

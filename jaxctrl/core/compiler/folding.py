@@ -35,7 +35,9 @@ def _scans(program: Program) -> list[Operation]:
 
 def _params_for_one_row(op: Operation) -> dict[str, Any] | None:
     """How to apply an operation to a single row, if it treats all rows alike."""
-    params, (first, *_), shape = op.params, op.inputs, op.outputs[0].aval.shape
+    params = op.params
+    first, *_ = op.inputs
+    shape = op.outputs[0].aval.shape
     match op.name:
         case "slice":
             names = {"start_indices": 0, "limit_indices": 1, "strides": 1}
@@ -150,19 +152,24 @@ class _Plan:
         return any(map(self._is_flagged, op.inputs))
 
     def _scan(self, known: dict[Value, Any], stored: list[int]) -> tuple[Any, Any, Any]:
-        loop, operands = self.loop, [known[value] for value in self.run.inputs]
-        constants, start = operands[: loop.constant_count], operands[loop.constant_count :]
+        loop = self.loop
+        operands = [known[value] for value in self.run.inputs]
+        constants = operands[: loop.constant_count]
+        start = operands[loop.constant_count :]
 
         def step(state: Any, index: Array) -> tuple[Any, list[Array]]:
             carry, held, totals = state
             results = loop.step(*constants, *carry, index)
-            rows, held, totals = results[loop.carry_count :], dict(held), dict(totals)
+            rows = results[loop.carry_count :]
+            held = dict(held)
+            totals = dict(totals)
             for flag in (True, False):
                 now = {v: jnp.asarray(row)[None] for v, row in zip(self.rows, rows, strict=True)}
                 self._fill_rows(now, known, held, flag, index)
                 for key, op in enumerate(self.totals):
                     if flag or self._is_flagged(op.inputs[0]):
-                        steps, (part,) = self.streams[op.inputs[0]], op.bind(now[op.inputs[0]])
+                        steps = self.streams[op.inputs[0]]
+                        (part,) = op.bind(now[op.inputs[0]])
                         totals[key, flag] = _added(op, totals.get((key, flag)), part, steps, index)
             return (results[: loop.carry_count], held, totals), [rows[i] for i in stored]
 

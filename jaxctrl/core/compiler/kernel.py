@@ -134,10 +134,12 @@ def _run_tile(
     touching = _touching if on_cpu else lambda _, function, *arrays: function(*arrays)
     count = loop.constant_count
     constants = [split(x, v.aval) for x, v in zip(operands[:count], loop.step.inputs, strict=False)]
-    to_leaves, from_leaves = partial(_leaves, lanes=lanes), partial(_from_leaves, lanes=lanes)
+    to_leaves = partial(_leaves, lanes=lanes)
+    from_leaves = partial(_from_leaves, lanes=lanes)
 
     def step(index: Array, state: tuple[list[Any], list[Array]]) -> tuple[list[Any], list[Array]]:
-        (carry, buffers), index = state, lax.convert_element_type(index, jnp.int32)
+        carry, buffers = state
+        index = lax.convert_element_type(index, jnp.int32)
         carry = map(from_leaves, carry, loop.carry)
         results = loop.step(*constants, *carry, index, apply=Scalars(guard))
         # Every step writes to the row of the next saved step, which is the last to write there.
@@ -153,7 +155,8 @@ def _run_tile(
     state = (list(map(to_leaves, operands[count:], loop.carry)), buffers)
 
     run = partial(lax.fori_loop, 0, loop.length, step, unroll=1 if on_cpu else _GPU_UNROLL)
-    closed, (leaves, structure) = jax.make_jaxpr(run)(state), jax.tree.flatten(state)
+    closed = jax.make_jaxpr(run)(state)
+    leaves, structure = jax.tree.flatten(state)
     is_kernel = on_cpu and _fits_in_kernel(closed.jaxpr)
     leaves = _as_one_kernel(closed, *leaves) if is_kernel else jaxpr_as_fun(closed)(*leaves)
     carry, buffers = jax.tree.unflatten(structure, leaves)
@@ -206,7 +209,8 @@ def _lower(*operands: Array, loop: Scan, on_cpu: bool) -> list[Array]:
     step, captured = simplified(loop.step)
     unmapped = (False,) * len(captured)
     batches = tuple(batch._replace(mapped=unmapped + batch.mapped) for batch in loop.batches)
-    loop, operands = replace(loop, step=step, batches=batches), (*captured, *operands)
+    loop = replace(loop, step=step, batches=batches)
+    operands = (*captured, *operands)
     count = prod(batch.size for batch in batches)
     results: list[Array] = []
     for width in _widths(loop, count) if on_cpu and count > 1 else [count]:

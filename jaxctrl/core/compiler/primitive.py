@@ -88,7 +88,8 @@ def scan(
 
 def _hoisted(step: Program, constant_count: int) -> tuple[Program, Program]:
     """The part of a step that is the same every time, and the step that takes its results."""
-    constants, varying = step.inputs[:constant_count], step.inputs[constant_count:]
+    constants = step.inputs[:constant_count]
+    varying = step.inputs[constant_count:]
     fixed = step.depending_on(constants) - step.depending_on(varying)
     body = tuple(op for op in step.operations if fixed.isdisjoint(op.outputs))
     read = (*(value for operation in body for value in operation.inputs), *step.outputs)

@@ -152,7 +152,9 @@ class Scalars:
         return [split(x, out.aval) for x, out in zip(results, operation.outputs, strict=True)]
 
     def _on_scalars(self, operation: Operation, *arrays: np.ndarray) -> list[Any] | None:
-        name, params, shape = operation.name, operation.params, operation.outputs[0].aval.shape
+        name = operation.name
+        params = operation.params
+        shape = operation.outputs[0].aval.shape
         if name in MOVES:
             moved = MOVES[name](*arrays, **params)
             return moved if operation.primitive.multiple_results else [moved]
@@ -234,7 +236,8 @@ _EXACT: dict[str, Callable[..., Any]] = {
 
 def _folded(operation: Operation, *scalars: Any) -> Any:
     """The result where it is known while tracing, as it is for constant indices and masks."""
-    name, known = operation.name, [isinstance(scalar, np.generic) for scalar in scalars]
+    name = operation.name
+    known = [isinstance(scalar, np.generic) for scalar in scalars]
     if all(known) and name in _EXACT and not any(operation.params.values()):
         with np.errstate(all="ignore"):
             return _EXACT[name](*scalars)

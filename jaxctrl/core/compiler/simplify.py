@@ -79,10 +79,12 @@ def _dot(
         return array.transpose(*summed, *shared, *free)
 
     left, right = map(arranged, (left, right), *dimension_numbers)
-    summed, common = len(dimension_numbers[0][0]), sum(len(axes[0]) for axes in dimension_numbers)
+    summed = len(dimension_numbers[0][0])
+    common = sum(len(axes[0]) for axes in dimension_numbers)
     if left.size * prod(right.shape[common:]) >= _LARGEST_PRODUCT:
         return None
-    left_free, right_free = range(common, left.ndim), right.ndim - common
+    left_free = range(common, left.ndim)
+    right_free = right.ndim - common
     left = jnp.expand_dims(left, range(left.ndim, left.ndim + right_free))
     product = left * jnp.expand_dims(right, left_free)
     return [lax.reduce_sum(product, range(summed)) if summed else product]
@@ -163,7 +165,8 @@ def _scatter(combine: Callable[[Array, Array], Array]) -> Callable[..., Results]
         updates = jnp.moveaxis(updates, inner, range(-len(inner), 0))
         updates = updates.reshape(-1, *updates.shape[updates.ndim - len(inner) :])
         updates = jnp.expand_dims(updates, [1 + a for a in dimension_numbers.inserted_window_dims])
-        axes, sizes = dimension_numbers.scatter_dims_to_operand_dims, updates.shape[1:]
+        axes = dimension_numbers.scatter_dims_to_operand_dims
+        sizes = updates.shape[1:]
         windows = _windows(operand, indices, axes, sizes)
         for update, (corner, fits) in zip(updates, windows, strict=True):
             old = _window(operand, corner, sizes)

@@ -43,9 +43,11 @@ class Staged:
         On one device, several threads may call it at once.
         """
         devices = jax.devices() if width % jax.device_count() == 0 else jax.local_devices()[:1]
-        mesh, structure = Mesh(devices, ("cases",)), jax.tree.structure(self.result)
+        mesh = Mesh(devices, ("cases",))
+        structure = jax.tree.structure(self.result)
         executable = _compiled(self._program, len(self._shared), width, mesh)
-        shared, has_x64 = _placed(self._shared, mesh, P()), jax.config.read("jax_enable_x64")
+        shared = _placed(self._shared, mesh, P())
+        has_x64 = jax.config.read("jax_enable_x64")
 
         def evaluate(cases: PyTree) -> PyTree:
             with jax.enable_x64(has_x64):  # The setting may be local to the caller's thread.
@@ -112,7 +114,8 @@ def _optimised(source: _Fingerprinted) -> tuple[Program, list[Any]]:
 
 @lru_cache(maxsize=64)
 def _compiled(program: Program, shared_count: int, width: int, mesh: Mesh) -> Any:
-    shared, case = shapes(program.inputs[:shared_count]), shapes(program.inputs[shared_count:])
+    shared = shapes(program.inputs[:shared_count])
+    case = shapes(program.inputs[shared_count:])
     cases = [jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype) for leaf in case]
     batch = jax.vmap(
         lambda shared, case: program(*shared, *case), (None, 0), axis_size=width // mesh.size
@@ -121,7 +124,8 @@ def _compiled(program: Program, shared_count: int, width: int, mesh: Mesh) -> An
         batch = jax.shard_map(
             batch, mesh=mesh, in_specs=(P(), P("cases")), out_specs=P("cases"), check_vma=False
         )
-    everywhere, spread = NamedSharding(mesh, P()), NamedSharding(mesh, P("cases"))
+    everywhere = NamedSharding(mesh, P())
+    spread = NamedSharding(mesh, P("cases"))
     options = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else {}
     return (
         jax.jit(batch, in_shardings=(everywhere, spread), out_shardings=everywhere)

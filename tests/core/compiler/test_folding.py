@@ -50,7 +50,8 @@ def staged(costs, duration):
 def test_folding_changes_no_result(costs):
     function, program = staged(costs, 1.0)
     gains = np.array([3.0, 8.0, 5000.0])  # The last one diverges.
-    results, expected = program.batched(3)(gains), jax.vmap(function, (None, 0))(None, gains)
+    results = program.batched(3)(gains)
+    expected = jax.vmap(function, (None, 0))(None, gains)
     assert np.isnan(results["mean" if costs is FOLDED else "two passes"][2])
     for name in costs:
         assert_allclose(results[name][:2], expected[name][:2], rtol=1e-9, err_msg=name)
