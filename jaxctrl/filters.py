@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .core.filter import Channels, ContinuousFilter, Filter
-from .core.part import PerChannel, concrete, whole_number
+from .core.numbers import concrete, whole_number
+from .core.part import PerChannel
 from .core.sample import Clock
 from .core.signal import SignalLike, require_signal, value_at
 

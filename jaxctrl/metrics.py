@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .core.numbers import root
 from .core.trajectory import Trajectory
 
 __all__ = ["chattering", "effort", "iae", "itae", "overshoot", "rms", "settling_time"]
@@ -35,7 +36,7 @@ def _metric(measure: Metric) -> Metric:
 @_metric
 def rms(run: Trajectory, since: float = 0.0) -> Number:
     """The root mean square of the error."""
-    return _root(_mean(run.error**2, run.t, since))
+    return root(_mean(run.error**2, run.t, since))
 
 
 @_metric
@@ -81,7 +82,7 @@ def effort(run: Trajectory, since: float = 0.0) -> Number:
 @_metric
 def chattering(run: Trajectory, since: float = 0.0) -> Number:
     """The root mean square of the input's change from one saved sample to the next."""
-    return _root(_mean(jnp.diff(run.u, axis=0) ** 2, run.t[:-1], since))
+    return root(_mean(jnp.diff(run.u, axis=0) ** 2, run.t[:-1], since))
 
 
 def _step(run: Trajectory, since: float) -> tuple[Array, Array, Array, Array]:
@@ -104,8 +105,3 @@ def _mean(values: Array, t: Array, since: float) -> Number:
 def _integral(values: Array, t: Array, since: float) -> Number:
     steps = jnp.diff(t)[:, None] * _is_late(t[:-1], since)
     return jnp.sum(steps * (values[1:] + values[:-1])) / 2
-
-
-def _root(square: Number) -> Number:
-    """The square root, with the gradient zero at zero."""
-    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))

@@ -6,8 +6,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from .core.loop import seconds
-from .core.part import PerChannel, Vector, concrete
+from .core.numbers import concrete, seconds
+from .core.part import PerChannel, Vector
 from .core.signal import Signal
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from ..controllers.inverse_model import InverseModel, Joints, Motion, Observation
-from ..core.part import floats
+from ..core.numbers import floats
 from ..core.trajectory import Trajectory
 from .correction import Correction
 from .learning import Rule

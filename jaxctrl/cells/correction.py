@@ -12,7 +12,8 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from ..controllers.inverse_model import Joints, Observation
-from ..core.part import Scalar, concrete, whole_number
+from ..core.numbers import concrete, whole_number
+from ..core.part import Scalar
 from ..filters import LowPass
 from .grid import Grid, Point
 from .learning import Rule

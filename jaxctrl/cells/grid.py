@@ -10,7 +10,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from ..core.part import Part, Vector, concrete, whole_number
+from ..core.numbers import concrete, whole_number
+from ..core.part import Part, Vector
 
 Point = Float[Array, " inputs"]
 Index = Int[Array, " inputs"]

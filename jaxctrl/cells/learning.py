@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from ..controllers.inverse_model import Joints, Observation
-from ..core.part import Part, Scalar, concrete
+from ..core.numbers import concrete
+from ..core.part import Part, Scalar
 from .grid import Point, Table
 from .rotation_cells import RotationCells
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from ..core.loop import seconds
+from ..core.numbers import seconds
 from ..core.trajectory import Trajectory
 from .fitting import Rows
 from .rotation_cells import checked_samples

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from ..core.numbers import root
+
 Radius = Float[ArrayLike, ""]
 
 
@@ -65,8 +67,7 @@ class Rotation(NamedTuple):
 
         def unit(old: Array, new: Array) -> Array:
             overlap = alpha * (old @ new)
-            has_root = (square := overlap**2 + 1 - alpha**2) > 0
-            return alpha * old + (jnp.sqrt(jnp.where(has_root, square, 1)) - overlap) * new
+            return alpha * old + (root(overlap**2 + 1 - alpha**2) - overlap) * new
 
         angle = alpha * self.angle + (1 - alpha) * new.angle
         merged = Rotation.by(unit(self.e_a, new.e_a), unit(self.e_b, new.e_b), angle)
@@ -87,6 +88,5 @@ class Rotation(NamedTuple):
 
 def _lifted(x: Float[Array, " n"], size: int, radius: Radius) -> Float[Array, " {size}"]:
     # Past the radius the last component stays at zero, so that extrapolation stays finite.
-    has_room = (room := radius**2 - x @ x) > 0
-    last = jnp.where(has_room, jnp.sqrt(jnp.where(has_room, room, 1)), 0)
+    last = root(radius**2 - x @ x)
     return jnp.concatenate([x, jnp.zeros(size - len(x) - 1), last[None]])

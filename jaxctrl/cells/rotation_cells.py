@@ -14,7 +14,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ..core.compiler import scan
 from ..core.memory import require_memory
-from ..core.part import Part, concrete, floats, whole_number
+from ..core.numbers import concrete, floats, whole_number
+from ..core.part import Part
 from .grid import Grid, Point, Table
 from .rotation import Rotation
 

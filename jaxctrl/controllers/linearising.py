@@ -13,7 +13,8 @@ from jaxtyping import Array, Float
 
 from ..core.controller import ContinuousController
 from ..core.filter import Channels
-from ..core.part import PerChannel, concrete
+from ..core.numbers import concrete
+from ..core.part import PerChannel
 from ..core.plant import ControlAffine, Mechanical
 from ..core.sample import Sample
 

@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 
 from ..core.controller import ContinuousController
 from ..core.equilibrium import drift, equilibrium, sizes
-from ..core.part import Vector, concrete
+from ..core.numbers import concrete
+from ..core.part import Vector
 from ..core.plant import DiscretePlant, Plant
 from ..core.sample import Sample
 from ..core.state_space import state_space

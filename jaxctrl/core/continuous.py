@@ -13,7 +13,8 @@ from jaxtyping import Array, PyTree
 from .controller import ContinuousController
 from .divergence import reported
 from .filter import ContinuousFilter
-from .loop import Loop, seconds
+from .loop import Loop
+from .numbers import seconds
 from .part import combined, partitioned
 from .sample import Sample
 from .simulate import checked_settings, finished, require_room

@@ -1,5 +1,6 @@
 """The point at which a plant is linearised."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -65,25 +66,31 @@ def _counted(plant: Plant, guess: int) -> int:
 
 @eqx.filter_jit
 def _holding(plant: Plant, x: States, inputs: int) -> Inputs:
-    """By Gauss–Newton from 0 and from 1, since an input that acts as its square is flat at 0."""
+    """Searched from 0 and from 1, since an input that acts as its square is flat at 0."""
+    numbers, rest = eqx.partition(plant, eqx.is_inexact_array)
+    fixed = partial(drift, eqx.combine(lax.stop_gradient(numbers), rest), lax.stop_gradient(x))
+    found, misses = lax.map(partial(_search, fixed), jnp.outer(jnp.arange(2.0), jnp.ones(inputs)))
+    best = jnp.where(misses[1] < misses[0] / 2, found[1], found[0])
+    return _newton_step(partial(drift, plant, x), best)  # From the solution, for its derivatives.
 
-    def improved(plant: Plant, x: States, u: Inputs) -> Inputs:
-        slope = jax.jacfwd(partial(drift, plant, x))(u)
-        return jnp.linalg.pinv(slope) @ (slope @ u - drift(plant, x, u))
 
-    numbers, rest = eqx.partition((plant, x), eqx.is_inexact_array)
-    fixed = eqx.combine(lax.stop_gradient(numbers), rest)
+def _search(residual: Callable[[Inputs], States], start: Inputs) -> tuple[Inputs, Array]:
+    """Where Gauss–Newton ends, and the size of what is left."""
 
     def is_moving(search: tuple[Inputs, Inputs, Array]) -> Array:
         u, before, steps = search
         tolerance = jnp.finfo(u.dtype).eps ** 0.75 * abs(u).max()
         return (abs(u - before).max() > tolerance) & (steps < _MOST_NEWTON_STEPS)
 
-    def searched(start: Inputs) -> tuple[Inputs, Array]:
-        first = start, start + 1, jnp.int32(0)
-        u = lax.while_loop(is_moving, lambda s: (improved(*fixed, s[0]), s[0], s[2] + 1), first)[0]
-        return u, jnp.nan_to_num(jnp.linalg.norm(drift(*fixed, u)), nan=jnp.inf)
+    def step(search: tuple[Inputs, Inputs, Array]) -> tuple[Inputs, Inputs, Array]:
+        u, _, steps = search
+        return _newton_step(residual, u), u, steps + 1
 
-    found, misses = lax.map(searched, jnp.stack([jnp.zeros(inputs), jnp.ones(inputs)]))
-    # One more step from the solution gives its derivatives.
-    return improved(plant, x, jnp.where(misses[1] < misses[0] / 2, found[1], found[0]))
+    u, _, _ = lax.while_loop(is_moving, step, (start, start + 1, jnp.int32(0)))
+    return u, jnp.nan_to_num(jnp.linalg.norm(residual(u)), nan=jnp.inf)
+
+
+def _newton_step(residual: Callable[[Inputs], States], u: Inputs) -> Inputs:
+    """The smallest input that the linearisation at `u` takes for best."""
+    slope = jax.jacfwd(residual)(u)
+    return jnp.linalg.pinv(slope) @ (slope @ u - residual(u))

@@ -1,18 +1,15 @@
 """The closed loop, as a value."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import diffrax
 import equinox as eqx
-import jax
-import jax.core
-import numpy as np
 
 from .controller import Controller
 from .filter import Filter
-from .part import Part, PerChannel, is_numeric
+from .numbers import seconds
+from .part import Part, PerChannel
 from .plant import DiscretePlant, Plant
 from .signal import SignalLike, require_signal
 from .solvers import RK4, require_solver
@@ -49,18 +46,6 @@ class Loop(Part):
             for position, stage in enumerate(chain):
                 _require(stage, Filter, f"{side}.{position}")
             object.__setattr__(self, side, chain)
-
-
-def seconds(value: Any, name: str, or_zero: bool = False) -> float:
-    """A positive time, as the decimal that was typed even if it has been through float32."""
-    if isinstance(value, jax.core.Tracer):
-        raise TypeError(
-            f"{name} is structure: it sets the number of samples, so it cannot be traced."
-        )
-    is_number = is_numeric(value) and np.ndim(value) == 0 and math.isfinite(value)
-    if not (is_number and (value > 0 or (or_zero and value == 0))):
-        raise ValueError(f"{name} must be a positive number of seconds, but it is {value!r}.")
-    return float(str(np.asarray(value)[()]))
 
 
 def _require(value: Any, kind: type, path: str, hint: str = "") -> None:

@@ -3,7 +3,6 @@
 import dataclasses
 import textwrap
 from collections.abc import Hashable
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -12,6 +11,8 @@ import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Integer, PyTree, UInt
+
+from .numbers import concrete, floats, is_numeric
 
 if TYPE_CHECKING:
     # Fields take numbers, lists or arrays and hold arrays, which no single static type says.
@@ -101,44 +102,6 @@ def brief(value: Any) -> str:
 
 def is_structure(field: dataclasses.Field) -> bool:
     return field.metadata.get("static", False) or field.type in (int, bool, "int", "bool")
-
-
-def concrete(value: Any) -> np.ndarray | None:
-    """The value as a NumPy array, or `None` while JAX is tracing it."""
-    return None if isinstance(value, jax.core.Tracer) else np.asarray(value)
-
-
-def floats(value: Any) -> Float[Array, "..."]:
-    """The value as an array of JAX's current float type."""
-    if (
-        isinstance(value, jax.Array)
-        and value.dtype == jnp.result_type(float)
-        and not value.weak_type
-    ):
-        return value
-    if isinstance(value, int | float | np.ndarray | np.generic):
-        value = np.asarray(value, jnp.result_type(float))  # JAX would compile the conversion.
-    # A plain number stays concrete inside `jit`, so that it can still be checked.
-    with jax.ensure_compile_time_eval():
-        return jnp.asarray(value, jnp.result_type(float))
-
-
-def whole_number(value: Any, label: str, least: int) -> int:
-    """The value as an `int`, for arguments that set a size."""
-    if isinstance(value, jax.core.Tracer):
-        raise TypeError(f"{label} is structure, so it cannot be traced or differentiated.")
-    if not (is_numeric(value) and np.ndim(value) == 0 and value >= least and value % 1 == 0):
-        raise ValueError(f"{label} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
-
-
-def is_numeric(value: Any) -> bool:
-    """Whether this is a real number, an array of them, or a list of either."""
-    if isinstance(value, list | tuple | range):
-        return len(value) > 0 and all(map(is_numeric, value))
-    if hasattr(value, "__array__") and hasattr(value, "dtype"):
-        return isinstance(value.dtype, np.dtype) and value.dtype.kind in "iuf"
-    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def partitioned(tree: PyTree) -> tuple[list[Any], Hashable]:

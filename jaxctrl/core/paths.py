@@ -10,7 +10,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from .part import Part, floats, is_numeric, is_structure
+from .numbers import floats, is_numeric
+from .part import Part, is_structure
 
 Tree = TypeVar("Tree")
 

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .part import Part, is_numeric
+from .numbers import is_numeric
+from .part import Part
 
 SignalLike = Callable[..., Any] | ArrayLike | tuple | list
 

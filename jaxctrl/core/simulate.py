@@ -12,9 +12,10 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
 from .compiler import scan
 from .divergence import reported
-from .loop import Loop, seconds
+from .loop import Loop
 from .memory import require_memory
-from .part import combined, partitioned, whole_number
+from .numbers import seconds, whole_number
+from .part import combined, partitioned
 from .trajectory import Trajectory
 from .wiring import Instant, State
 

@@ -89,9 +89,8 @@ def _prepared(solver: Any) -> Any:
     """Give an implicit solver what `diffeqsolve` would: tolerances, and a differentiable loop."""
     finder = getattr(solver, "root_finder", None)
     if finder is not None and not isinstance(getattr(finder, "rtol", 0.0), float | int):
-        tolerance = (
-            float(jnp.finfo(jnp.result_type(float)).eps) ** 0.5
-        )  # Newton's last step then squares the error.
+        # Newton's last step then squares the error.
+        tolerance = float(jnp.finfo(jnp.result_type(float)).eps) ** 0.5
         newton = optimistix.Newton(rtol=tolerance, atol=tolerance)
         solver = eqx.tree_at(lambda s: (s.root_finder, s.root_find_max_steps), solver, (newton, 32))
     if getattr(solver, "scan_kind", "") is None:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from ..core.divergence import Watched, watched
-from ..core.part import is_numeric, whole_number
+from ..core.numbers import is_numeric, whole_number
 from ..core.paths import is_parameter, lookup, replace
 from .cases import Cases
 
@@ -28,9 +28,6 @@ class Axis(NamedTuple):
     def is_batched(self) -> bool:
         return all(isinstance(values, np.ndarray) for values in self.values.values())
 
-    def at(self, index: Any) -> dict[str, Any]:
-        return {path: values[index] for path, values in self.values.items()}
-
 
 def seed_axis(seeds: int) -> Axis:
     numbers = np.arange(whole_number(seeds, "seeds", least=1))
@@ -45,13 +42,8 @@ def axes_of(
     for name, given in ({"case": values} if isinstance(values, Cases) else values).items():
         if isinstance(given, Cases):
             parts = [_axis(loop, *item) for item in given.values.items()]
-            axes.append(
-                Axis(
-                    name,
-                    {part.name: part.values[part.name] for part in parts},
-                    np.arange(len(given)),
-                )
-            )
+            together = {part.name: part.values[part.name] for part in parts}
+            axes.append(Axis(name, together, np.arange(len(given))))
             coordinates |= {part.name: (name, part.labels) for part in parts}
         else:
             axes.append(_axis(loop, name, given))
@@ -62,12 +54,19 @@ def axes_of(
     return axes, {axis.name: axis.labels for axis in axes} | coordinates
 
 
+def changes_at(axes: list[Axis], indices: Any) -> dict[str, Any]:
+    """The value of each path at these indices, one for each axis."""
+    return {
+        path: values[index]
+        for axis, index in zip(axes, indices, strict=True)
+        for path, values in axis.values.items()
+    }
+
+
 def grid_cases(axes: list[Axis], numbers: np.ndarray) -> dict[str, np.ndarray]:
     """The values of the cases with these numbers, counted in C order over batched axes."""
-    indices = np.unravel_index(numbers, [len(axis.labels) for axis in axes]) if axes else ()
-    return {
-        path: x for axis, i in zip(axes, indices, strict=True) for path, x in axis.at(i).items()
-    }
+    sizes = [len(axis.labels) for axis in axes]
+    return changes_at(axes, np.unravel_index(numbers, sizes) if axes else ())
 
 
 def watched_case(fn: Callable[..., Any], loop: PyTree, changes: dict[str, Any]) -> Watched:

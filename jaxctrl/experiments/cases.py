@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ..core.memory import require_memory
-from ..core.part import whole_number
+from ..core.numbers import whole_number
 
 
 @dataclass(frozen=True)

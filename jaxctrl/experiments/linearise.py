@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Complex
 
 from ..core.equilibrium import equilibrium
 from ..core.loop import Loop
-from ..core.part import concrete, floats
+from ..core.numbers import concrete, floats
 from ..core.paths import replace
 from ..core.plant import DiscretePlant, Plant
 from ..core.state_space import StateSpace, state_space
@@ -167,7 +167,6 @@ def _broken_at_input(loop: Loop, after: Trajectory | None) -> tuple[StateSpace, 
     (_, u), cut = sample(start, None)
     ((A, B), (C, _)), _ = jax.jacfwd(sample, (0, 1), has_aux=True)(start, u)
     # A part's state that never changes, such as an integral without a gain, is no mode of the loop.
-    is_idle = (
-        (jnp.eye(len(A)) == A).all(1) & (B == 0).all(1) & (jnp.arange(len(A)) >= len(numbers.x))
-    )
+    is_constant = (jnp.eye(len(A)) == A).all(1) & (B == 0).all(1)
+    is_idle = is_constant & (jnp.arange(len(A)) >= len(numbers.x))
     return StateSpace(jnp.where(is_idle[:, None], 0, A), B, -C), cut

@@ -19,7 +19,7 @@ from ..core.part import combined, partitioned
 from ..core.paths import replace
 from ..core.progress import progress_bar
 from ..core.trajectory import Trajectory
-from .axes import Axis, axes_of, grid_cases, watched_case
+from .axes import Axis, axes_of, changes_at, grid_cases, watched_case
 from .batches import Interrupted, in_batches, least_of_all_hosts
 from .cases import Cases
 from .store import Store
@@ -58,7 +58,7 @@ def sweep(
     batched = [axis for axis in axes if axis.is_batched]
     structural = [axis for axis in axes if not axis.is_batched]
     count = prod(len(axis.labels) for axis in batched)
-    first = _changes(batched, [0] * len(batched))
+    first = changes_at(batched, [0] * len(batched))
     programs = [_staged(fn, variant, first) for variant in _variants(loop, structural)]
     table = _table(programs, count)
     is_done = np.zeros((len(programs), count), bool)
@@ -92,12 +92,6 @@ def sweep(
     return result()
 
 
-def _changes(axes: list[Axis], indices: Any) -> dict[str, Any]:
-    return {
-        path: x for axis, i in zip(axes, indices, strict=True) for path, x in axis.at(i).items()
-    }
-
-
 def _variants(loop: PyTree, axes: list[Axis]) -> list[PyTree]:
     sizes = [len(axis.labels) for axis in axes]
     if prod(sizes) > _MOST_VARIANTS:
@@ -105,7 +99,7 @@ def _variants(loop: PyTree, axes: list[Axis]) -> list[PyTree]:
             f"{', '.join(axis.name for axis in axes)} give {prod(sizes):,} structures to compile, "
             f"and the limit is {_MOST_VARIANTS:,}. Sweep numbers instead."
         )
-    return [replace(loop, _changes(axes, indices)) for indices in np.ndindex(*sizes)]
+    return [replace(loop, changes_at(axes, indices)) for indices in np.ndindex(*sizes)]
 
 
 def _staged(fn: Callable[..., Any], loop: PyTree, first: PyTree) -> Staged:

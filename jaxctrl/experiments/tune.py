@@ -13,7 +13,8 @@ from jaxtyping import Array, Float, PyTree
 
 from ..core.compiler.staging import Staged
 from ..core.drawing import add_legend, panels
-from ..core.part import brief, partitioned, whole_number
+from ..core.numbers import whole_number
+from ..core.part import brief, partitioned
 from ..core.paths import replace
 from ..core.progress import progress_bar
 from .axes import axes_of

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from ..core.loop import seconds
 from ..core.memory import require_memory
+from ..core.numbers import seconds
 from .model import Identified, Validation, columns
 from .regression import Fit, Record
 
@@ -97,9 +97,8 @@ def _require_usable(u: np.ndarray, y: np.ndarray, names: Sequence[str]) -> None:
             raise ValueError(
                 f"{name} is constant at {column[0]:g}, so there is nothing to learn from it."
             )
-    independent = (
-        abs(np.linalg.qr((u - u.mean(0)) / u.std(0), mode="r").diagonal()) > 1e-6 * len(u) ** 0.5
-    )
+    own_parts = np.linalg.qr((u - u.mean(0)) / u.std(0), mode="r").diagonal()
+    independent = abs(own_parts) > 1e-6 * len(u) ** 0.5
     if not independent.all():
         raise ValueError(f"{names[independent.argmin()]} only repeats the inputs before it.")
 

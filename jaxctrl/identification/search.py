@@ -213,9 +213,8 @@ def _with_best_delays(fit: Fit) -> Fit:
                 delays[position] += direction * step
                 moved = fit.structure._replace(delays=tuple(delays))
                 trial = _refined(moved, fit.record, 4) if 0 <= delays[position] <= longest else fit
-                fit, step = (
-                    (trial, 2 * step)
-                    if trial.variance < 0.9999 * fit.variance
-                    else (fit, step // 2)
-                )
+                if trial.variance < 0.9999 * fit.variance:
+                    fit, step = trial, 2 * step
+                else:
+                    step //= 2
     return fit

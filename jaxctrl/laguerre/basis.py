@@ -12,7 +12,8 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core.part import Part, Scalar, concrete, floats, whole_number
+from ..core.numbers import concrete, floats, whole_number
+from ..core.part import Part, Scalar
 from ..plants.linear import Linear
 
 Times = Float[ArrayLike, " time"]

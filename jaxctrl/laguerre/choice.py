@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core.drawing import add_legend, panels
-from ..core.part import whole_number
+from ..core.numbers import whole_number
 from ..plants.linear import Linear
 from .basis import Laguerre, stable
 

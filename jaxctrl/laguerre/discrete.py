@@ -6,7 +6,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core.part import Part, Scalar, concrete, floats, whole_number
+from ..core.numbers import concrete, floats, whole_number
+from ..core.part import Part, Scalar
 
 
 class DiscreteLaguerre(Part):

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ..core.drawing import add_legend, panels
-from ..core.part import floats
+from ..core.numbers import floats
 from .basis import Coefficients, Laguerre, sampled
 from .family import Examples
 from .networks import outputs

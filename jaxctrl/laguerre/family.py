@@ -12,7 +12,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..core.compiler import scan
 from ..core.memory import require_memory
-from ..core.part import Part, PerChannel, Vector, concrete, whole_number
+from ..core.numbers import concrete, whole_number
+from ..core.part import Part, PerChannel, Vector
 from ..plants.linear import Linear
 from .basis import Laguerre, expansion, stable
 

@@ -12,7 +12,8 @@ from jaxtyping import Array, Float
 from ..controllers.riccati import doubled
 from ..core.controller import Controller
 from ..core.equilibrium import equilibrium
-from ..core.part import Scalar, Vector, concrete, whole_number
+from ..core.numbers import concrete, whole_number
+from ..core.part import Scalar, Vector
 from ..core.plant import Plant
 from ..core.sample import Sample
 from ..core.state_space import state_space

@@ -13,7 +13,7 @@ import optax
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from ..core.part import floats, whole_number
+from ..core.numbers import floats, whole_number
 from ..core.progress import progress_bar
 from .basis import sampled
 from .estimator import Encoding, Estimator, Guard

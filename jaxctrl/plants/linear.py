@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core.part import Matrix, Vector, concrete, floats
+from ..core.numbers import concrete, floats
+from ..core.part import Matrix, Vector
 from ..core.plant import Plant
 
 

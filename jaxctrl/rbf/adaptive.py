@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from ..controllers import linearising
-from ..core.controller import ContinuousController
+from ..core.controller import ContinuousController, euler
 from ..core.drawing import add_legend, draw_channels, panels
+from ..core.numbers import norm
 from ..core.part import Matrix, PerChannel
 from ..core.paths import replace
 from ..core.plant import ControlAffine
@@ -19,7 +20,7 @@ from ..core.sample import Sample
 from ..core.trajectory import Trajectory
 from .basis import GaussianBasis
 from .laws import Adaptation, CompositeLaw, GradientLaw, Law, Lesson
-from .modifications import Weights, norm
+from .modifications import Weights
 
 Inputs = Float[Array, " inputs"]
 
@@ -57,7 +58,7 @@ class Adaptive(ContinuousController):
         return None
 
     def next_gain(self, gain: PyTree, rate: PyTree, sample: Sample) -> PyTree:
-        return jax.tree.map(lambda value, change: value + sample.dt * change, gain, rate)
+        return euler(gain, rate, sample.dt)
 
     def validate(self) -> None:
         for name, kind in (("basis", GaussianBasis), ("law", Law | None)):

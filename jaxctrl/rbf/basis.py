@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core.loop import seconds
 from ..core.memory import require_memory
-from ..core.part import Part, concrete, floats, whole_number
+from ..core.numbers import concrete, floats, seconds, whole_number
+from ..core.part import Part
 from ..core.signal import SignalLike, value_at
 from ..core.trajectory import Trajectory
 
@@ -111,11 +111,8 @@ class GaussianBasis(Part):
                 f"The basis has {inputs} input(s), but it was given shape {x.shape}. `around` "
                 "makes `order` inputs for each channel: the plant's order, or 1 for RBFPassivity."
             )
-        widths = (
-            self.widths
-            if self.widths.shape != (neurons,) or neurons == inputs
-            else self.widths[:, None]
-        )
+        is_per_neuron = self.widths.shape == (neurons,) and neurons != inputs
+        widths = self.widths[:, None] if is_per_neuron else self.widths
         scales = (1 / jnp.broadcast_to(widths, self.centres.shape)).T
         # Input by input, all arithmetic runs along the neurons and so vectorises.
         terms = (((x[i] - self.centres[:, i]) * scales[i]) ** 2 for i in range(inputs))

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
+from ..core.controller import euler
 from ..core.filter import Channels
 from ..core.part import Part, PerChannel, Scalar
 from ..core.sample import Sample
@@ -42,9 +43,8 @@ class Law(Part):
         modifications: eqx.AbstractVar[Sequence[Modification]]
 
     def validate(self) -> None:
-        chain = (
-            self.modifications if isinstance(self.modifications, tuple) else (self.modifications,)
-        )
+        given = self.modifications
+        chain = given if isinstance(given, tuple) else (given,)
         if not all(isinstance(change, Modification) for change in chain):
             raise TypeError(f"modifications must be a list such as [Projection(3)], not {chain}.")
         object.__setattr__(self, "modifications", chain)
@@ -70,8 +70,7 @@ class Law(Part):
 
     def plain_step(self, state: Adaptation, lesson: Lesson) -> Adaptation:
         """The next state, with the `leak` but no other modification. By default, Euler's step."""
-        rate = self.plain_derivative(state, lesson)
-        return jax.tree.map(lambda value, change: value + lesson.sample.dt * change, state, rate)
+        return euler(state, self.plain_derivative(state, lesson), lesson.sample.dt)
 
     def leak(self, weights: Weights, r: Channels) -> Weights | float:
         """σ Ŵ, with the σ that the modifications add up to."""
@@ -167,12 +166,9 @@ class CompositeLaw(Law):
         sample = lesson.sample
         applied, inputs = Delay(sample.sensor_delay).step(inputs, sample.applied, sample)
         observed = (_now(lesson)[1] - last[1]) / sample.dt - last[2] @ applied
-        features, target = (
-            LowPass(self.rate).step(
-                memory, jnp.where(sample.k > sample.sensor_delay, signal, 0), sample
-            )[0]
-            for memory, signal in ((features, last[0]), (target, observed))
-        )
+        has_seen, smoothed = sample.k > sample.sensor_delay, LowPass(self.rate).step
+        features, _ = smoothed(features, jnp.where(has_seen, last[0], 0), sample)
+        target, _ = smoothed(target, jnp.where(has_seen, observed, 0), sample)
         direction = features @ P
         share = 1 / (1 / (self.gamma * sample.dt) + features @ direction)
         weights = weights + jnp.outer(share * (target - weights @ features), direction)

@@ -4,18 +4,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..core.filter import Channels
+from ..core.numbers import norm
 from ..core.part import Part, Scalar
 
 Weights = Float[Array, "outputs neurons"]
 
 # In continuous time, projection sets in over this last share of its radius.
 _BOUNDARY_LAYER = 0.01
-
-
-def norm(array: Array) -> Float[Array, ""]:
-    """The Euclidean norm, with the gradient zero at zero."""
-    is_zero = (squared := jnp.sum(array**2)) == 0
-    return jnp.where(is_zero, 0, jnp.sqrt(jnp.where(is_zero, 1, squared)))
 
 
 class Modification(Part):
@@ -84,10 +79,8 @@ class Projection(Modification):
     def rate(self, weights: Weights, rate: Weights, r: Channels) -> Weights:
         size = norm(weights) / self.radius
         strength = jnp.maximum(size - 1 + _BOUNDARY_LAYER, 0) / _BOUNDARY_LAYER
-        outwards = (
-            jnp.maximum(jnp.sum(weights * rate), 0) / (self.radius * jnp.maximum(size, 0.5)) ** 2
-        )
-        return rate - strength * outwards * weights
+        outwards = jnp.maximum(jnp.sum(weights * rate), 0)
+        return rate - strength * outwards * weights / (self.radius * jnp.maximum(size, 0.5)) ** 2
 
     def step(self, old: Weights, new: Weights, r: Channels) -> Weights:
         return new * (self.radius / jnp.maximum(norm(new), self.radius))

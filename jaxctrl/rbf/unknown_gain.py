@@ -9,12 +9,13 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..controllers.linearising import require_hurwitz, tracking
-from ..core.part import PerChannel, Scalar, concrete
+from ..core.numbers import concrete, norm
+from ..core.part import PerChannel, Scalar
 from ..core.sample import Sample
 from .adaptive import Adaptive, Inputs, Memory
 from .basis import GaussianBasis
 from .laws import Features, GradientLaw, Law, Lesson
-from .modifications import EModification, SigmaModification, norm
+from .modifications import EModification, SigmaModification
 
 
 def _leaky(F: float) -> Any:
@@ -97,7 +98,7 @@ class RBFUnknownGain(LearnsGain):
         return u, jnp.where((gain <= self.g_low) & (rate < 0), 0, rate)
 
     def next_gain(self, gain: Features, rate: Features, sample: Sample) -> Features:
-        gain = gain + sample.dt * rate
+        gain = super().next_gain(gain, rate, sample)
         return gain if self.lecture else jnp.maximum(gain, self.g_low)
 
     @property

@@ -61,12 +61,8 @@ class Staged:
 
     def digest(self) -> bytes:
         """A hash of the program and its shared inputs, which is the same in every process."""
-        text = (
-            jax.jit(lambda *inputs: self._program(*inputs))
-            .lower(*shapes(self._program.inputs))
-            .as_text()
-        )
-        digest = hashlib.sha256(text.encode())
+        lowered = jax.jit(lambda *x: self._program(*x)).lower(*shapes(self._program.inputs))
+        digest = hashlib.sha256(lowered.as_text().encode())
         for leaf in self._shared:
             is_key = jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
             digest.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
