@@ -14,6 +14,7 @@ from .controllers.model_based import ComputedTorque, SlidingMode
 from .controllers.pid import PID
 from .core.continuous import simulate_continuous
 from .core.controller import ContinuousController, Controller
+from .core.equilibrium import trim
 from .core.filter import ContinuousFilter, Filter
 from .core.loop import Loop
 from .core.paths import parameters, replace
@@ -115,5 +116,6 @@ __all__ = [
     "simulate",
     "simulate_continuous",
     "sweep",
+    "trim",
     "tune",
 ]

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .core.part import Part
+from .experiments.tune import Tuned
 from .laguerre.family import real_poles
 
 _FORMAT, _VERSION = "jaxctrl", 1
@@ -49,7 +50,8 @@ def load(path: str | os.PathLike, like: Any = None) -> Any:
     """Read what `save` wrote.
 
     Your own classes and functions are not in the file. `like` supplies them: a value of the same
-    structure, whose numbers do not matter. For a dict, it needs only the entries with your code.
+    structure, whose numbers do not matter. For a dict it needs only the entries with your code,
+    and for the result of `tune` only the loop.
     """
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
@@ -66,6 +68,7 @@ def load(path: str | os.PathLike, like: Any = None) -> Any:
         )
     supplied: dict[str, Any] = {}
     if like is not None:
+        like = _shaped_like(description["value"], like)
         template = _described(like, "", [], supplied)
         if differences := list(_differences(description["value"], template, "")):
             raise ValueError(f"{path} does not match `like` at {'; '.join(differences[:8])}.")
@@ -133,16 +136,24 @@ def _described(
     raise TypeError(f"{path or 'The value'} is a {type(value).__name__}, which cannot be saved.")
 
 
+def _shaped_like(stored: dict[str, Any], like: Any) -> Any:
+    """`like`, with each loop that stands for the result of tuning it as that result's field."""
+    if stored.get("name") == Tuned.__name__ and not isinstance(like, Tuned):
+        return {"loop": like}
+    if stored["kind"] == "dict" and isinstance(like, dict):
+        return like | {key: _shaped_like(x, like[key]) for key, x in stored["items"] if key in like}
+    return like
+
+
 def _differences(stored: dict[str, Any], like: dict[str, Any], path: str) -> Iterator[str]:
-    """The outermost places at which the structures differ."""
-    if _outline(stored) != _outline(like):
+    """The outermost places at which the structures differ. A dict may leave entries out."""
+    is_selection = like["kind"] == "dict" and stored["kind"] in ("dict", "record")
+    if not is_selection and _outline(stored) != _outline(like):
         yield f"{path or 'the value'} ({_outline(stored)} in the file, {_outline(like)} in `like`)"
         return
-    ours = dict(like.get("items", ()))
-    theirs = dict(stored.get("items", ()))
+    ours, theirs = dict(like.get("items", ())), dict(stored.get("items", ()))
     absent = {"kind": "absent"}
-    is_optional = path == "" and stored["kind"] == "dict"
-    for key in ours if is_optional else theirs | ours:
+    for key in ours if is_selection else theirs | ours:
         yield from _differences(theirs.get(key, absent), ours.get(key, absent), _inside(path, key))
 
 

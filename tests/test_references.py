@@ -21,6 +21,11 @@ def test_sums_and_their_derivatives():
     assert "terms.1.omega" in jc.parameters(signal)
 
 
+def test_differences_and_products():
+    signal = 1 - np.array([2, 3]) * jc.Sine(1, 2) * jnp.exp - jc.Step(4, at=0.1) * jnp.ones(2)
+    assert_allclose(signal(0.3), 1 - np.array([2, 3]) * np.sin(0.6) * np.exp(0.3) - 4)
+
+
 def test_a_list_gives_its_signals_side_by_side():
     plant = jc.plants.Linear(-np.eye(4), np.ones(4))
     loop = jc.Loop(plant, jc.OpenLoop(), [jc.Sine([1, 2], 3), 0.5, jnp.exp], 0.1)

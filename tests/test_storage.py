@@ -65,6 +65,13 @@ def test_like_needs_only_the_entries_with_code_and_names_the_outermost_differenc
         jc.load(tmp_path / "file.jc", like={"loop": loop})
 
 
+def test_a_loop_serves_as_like_for_the_result_of_tuning_it(loop, tmp_path):
+    own = jc.replace(loop, {"controller": Proportional(2)})
+    tuned = jc.Tuned(own, 1.0, {}, np.ones(1), {})
+    assert eqx.tree_equal(reloaded(tuned, tmp_path, like=own).loop, own)
+    assert eqx.tree_equal(reloaded({"t": tuned}, tmp_path, like={"t": own})["t"].loop, own)
+
+
 def test_a_run_goes_through_a_csv_file(loop, tmp_path):
     run = jc.simulate(loop, 0.1, record="S")
     run.to_pandas().to_csv(tmp_path / "run.csv")

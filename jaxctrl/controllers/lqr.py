@@ -1,18 +1,20 @@
 """The linear-quadratic regulator."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from ..core.controller import ContinuousController
-from ..core.equilibrium import drift, equilibrium, sizes
+from ..core.equilibrium import Equilibrium, drift, equilibrium, input_count
 from ..core.numbers import concrete
 from ..core.part import Vector
 from ..core.plant import DiscretePlant, Plant
 from ..core.sample import Sample
 from ..core.state_space import state_space
+from .operating_point import checked
 from .riccati import continuous_gain, discrete_gain
 
 
@@ -32,51 +34,79 @@ class LQR(ContinuousController):
     u_eq: Vector | None = None
 
     def validate(self) -> None:
-        states, inputs = sizes(*self._point)
-        Q = concrete(as_matrix(self.Q, states, "LQR.Q"))
+        inputs = input_count(self.model, self.u_eq)
+        Q = concrete(as_matrix(self.Q, jnp.size(self.model.x0), "LQR.Q"))
         R = concrete(as_matrix(self.R, inputs, "LQR.R"))
         if Q is not None and not np.linalg.eigvalsh(Q)[0] >= -1e-6 * abs(Q).max():
             raise ValueError("LQR.Q must be positive semidefinite.")
         if R is not None and not np.linalg.eigvalsh(R)[0] > 0:
             raise ValueError("LQR.R must be positive definite.")
+        local = checked(self.model, self.x_eq, self.u_eq, "LQR")
+        if local is not None and Q is not None:
+            lost = np.flatnonzero(~local.is_steered & (Q.diagonal() > 0))
+            rates = np.linalg.eigvals(local.system.A[np.ix_(lost, lost)])
+            if np.any(rates.real >= -1e-6 * np.linalg.norm(rates)):
+                raise ValueError(
+                    f"Where LQR linearises its model, no input reaches the states {lost}, and "
+                    "they do not settle by themselves. Choose another `x_eq`, or set their Q to 0."
+                )
 
     def gain(self, dt: float | None = None) -> Float[Array, "inputs states"]:
         """The K of u = −K x: for samples every `dt`, or else for continuous time."""
-        A, B, _ = state_space(self.model, *equilibrium(*self._point), dt)
-        Q = as_matrix(self.Q, len(A), "LQR.Q")
-        R = as_matrix(self.R, B.shape[1], "LQR.R")
-        return (continuous_gain if dt is None else discrete_gain)(A, B, Q, R)
+        dt = self.model.dt if dt is None and isinstance(self.model, DiscretePlant) else dt
+        return self._design(dt).gain
 
     def output(self, state: None, sample: Sample) -> Float[Array, " inputs"]:
-        return self._control(self.gain(), sample)
+        return self._design(None).control(sample)
 
     def step(self, state: None, sample: Sample) -> tuple[Float[Array, " inputs"], None]:
-        return self._control(self.gain(sample.dt), sample), None
+        return self._design(sample.dt).control(sample), None
 
-    def _control(self, gain: Array, sample: Sample) -> Float[Array, " inputs"]:
-        x, u = equilibrium(*self._point)
-        tracked = len(sample.reference())
+    @eqx.filter_jit
+    def _design(self, dt: float | None) -> "_Design":
+        point = equilibrium(self.model, self.x_eq, self.u_eq)
+        A, B, _ = state_space(self.model, *point, dt)
+        Q, R = as_matrix(self.Q, len(A), "LQR.Q"), as_matrix(self.R, B.shape[1], "LQR.R")
+        gain = (continuous_gain if dt is None else discrete_gain)(A, B, Q, R)
+        A, B, _ = state_space(self.model, *point)
+        weights = jnp.where(Q.diagonal() > 0, Q.diagonal(), 1), R.diagonal()
+        rate = drift(self.model, *point)
+        return _Design(point, rate, gain, B @ gain - A, B, *map(jnp.sqrt, weights))
+
+
+class _Design(NamedTuple):
+    """With u = v − K x, the deviations from `point` follow ẋ = `drift` − `decay` x + B v."""
+
+    point: Equilibrium
+    drift: Float[Array, " states"]
+    gain: Float[Array, "inputs states"]
+    decay: Float[Array, "states states"]
+    B: Float[Array, "states inputs"]
+    state_weights: Float[Array, " states"]
+    input_weights: Float[Array, " inputs"]
+
+    def control(self, sample: Sample) -> Float[Array, " inputs"]:
+        (x, u), tracked = self.point, len(sample.reference())
         if sample.y.shape != x.shape:
             raise ValueError(
                 f"LQR needs all {len(x)} states, but the output has shape {sample.y.shape}."
             )
-        if isinstance(self.model, DiscretePlant):
-            A, B, _ = state_space(self.model, x, u, sample.dt)
-            A, B = (A - jnp.eye(len(A))) / sample.dt, B / sample.dt
-        else:
-            A, B, _ = state_space(self.model, x, u)
-        # Each derivative of the reference adds the motion (x, u) that sustains the one before.
-        inverse = jnp.linalg.pinv(jnp.block([[A, B], [jnp.eye(tracked, len(x) + len(u))]]))
-        motion = inverse[:, len(x) :]
-        wanted = jnp.append(x, u) - inverse[:, : len(x)] @ drift(self.model, x, u)
-        for order in range(3):
-            wanted += motion @ (sample.reference(order) - (0 if order else x[:tracked]))
-            motion = inverse[:, : len(x)] @ motion[: len(x)]
-        return wanted[len(x) :] + gain @ (wanted[: len(x)] - sample.y)
+        # The closed loop has a steady state even where the plant has none. The weights take the
+        # units out of it, so that the pseudo-inverse drops no channel for being small.
+        settled = jnp.linalg.inv(self.decay)
+        settled = jnp.where(jnp.isfinite(settled).all(), settled, jnp.linalg.pinv(self.decay))
+        steady, rows = settled @ self.B, self.state_weights[:tracked]
+        scaled = rows[:, None] * steady[:tracked] / self.input_weights
+        inverse = jnp.linalg.pinv(scaled) * rows / self.input_weights[:, None]
 
-    @property
-    def _point(self) -> tuple[Plant, Array | None, Array | None, int]:
-        return self.model, self.x_eq, self.u_eq, len(self.R) if np.ndim(self.R) else 1
+        # Each derivative of the reference adds the motion that sustains the one before.
+        offset = sample.reference() - x[:tracked] - (settled @ self.drift)[:tracked]
+        push, motion = inverse @ offset, steady @ inverse
+        for order in (1, 2):
+            lag = settled @ motion
+            share = inverse @ lag[:tracked]
+            push, motion = push + share @ sample.reference(order), steady @ share - lag
+        return u + push - self.gain @ (sample.y - x)
 
 
 def as_matrix(weight: Any, size: int, label: str) -> Float[Array, "{size} {size}"]:

@@ -23,7 +23,8 @@ class PID(ContinuousController):
 
     ė is the rate of change of e after a `LowPass` of this `rate`, 1/dt by default. Whatever a
     `Saturation` or `RateLimit` cuts from the input is fed back to the integral at the rate Ki/Kp.
-    Within the limits it is the textbook linear law.
+    Within the limits it is the textbook linear law. The integral term starts at the loop's `u0`,
+    or at the last input of a run that it takes over, so that there is no bump.
     """
 
     Kp: PerChannel
@@ -38,7 +39,12 @@ class PID(ContinuousController):
     def init(self, sample: Sample) -> Memory:
         (error,) = sample.errors(1)
         self.require_channels(len(error))
-        return Memory(jnp.zeros_like(error), error)
+        if sample.applied.shape != error.shape:
+            raise ValueError(
+                f"PID gives an input for each tracked output, so of shape {error.shape}, but the "
+                f"plant takes shape {sample.applied.shape}."
+            )
+        return Memory(sample.applied, error)
 
     def output(self, state: Memory, sample: Sample) -> Channels:
         (error,) = sample.errors(1)

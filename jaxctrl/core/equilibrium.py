@@ -1,96 +1,159 @@
-"""The point at which a plant is linearised."""
+"""States and inputs at which a plant stays still."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .bounds import in_bounds
+from .numbers import concrete, floats
 from .plant import DiscretePlant, Plant
 
 States = Float[Array, " states"]
 Inputs = Float[Array, " inputs"]
+Unknowns = Float[Array, " unknowns"]
+Residual = Callable[[Unknowns], Array]
 
 _MOST_INPUTS = 16
 _MOST_NEWTON_STEPS = 60
+# The share of its terms that an equation may be out by. It allows for a point typed to 4 digits.
+_TOLERANCE = 1e-3
 
 
-def equilibrium(
-    plant: Plant, x: Array | None, u: Array | None, inputs: int
-) -> tuple[States, Inputs]:
-    """(x, u): by default the zero state, and the input that comes nearest to holding x still.
+class Equilibrium(NamedTuple):
+    x: States
+    u: Inputs
 
-    `inputs` is a guess at their number, for a plant that does not say.
+
+def trim(plant: Plant, y: ArrayLike | list | tuple) -> Equilibrium:
+    """The state `x` and input `u` at which a plant rests with its leading outputs at `y`.
+
+    It is searched from the plant's `x0`, and is differentiable. If there is none, that is an
+    error, or NaN under `jit`.
     """
-    shapes = sizes(plant, x, u, inputs)
-    x = jnp.zeros(shapes[0]) if x is None else x
-    return x, _holding(plant, x, shapes[1]) if u is None else u
+    point, is_found = _trimmed(plant, jnp.atleast_1d(floats(y)), input_count(plant))
+    if (known := concrete(is_found)) is not None and not known:
+        raise ValueError(
+            f"No equilibrium of {type(plant).__name__} with the output {y} was found from its x0."
+        )
+    return point
 
 
-def sizes(plant: Plant, x: Array | None, u: Array | None, inputs: int) -> tuple[int, int]:
-    """The numbers of states and inputs, once `x` and `u` are seen to suit them."""
-    if not isinstance(plant, Plant):
-        raise TypeError(f"The model must be a plant, not {type(plant).__name__}.")
-    counts = jnp.size(plant.x0), plant.inputs or (_counted(plant, inputs) if u is None else len(u))
-    for name, given, count in zip(("state", "input"), (x, u), counts, strict=True):
+def equilibrium(plant: Plant, x: Array | None, u: Array | None) -> Equilibrium:
+    """The given point: by default the zero state, and the input that best holds the state still."""
+    inputs, states = input_count(plant, u), jnp.size(plant.x0)
+    for name, given, count in (("state", x, states), ("input", u, inputs)):
         if given is not None and given.shape != (count,):
             raise ValueError(f"The plant's {name} has shape ({count},), not {given.shape}.")
-    return counts
+    x = jnp.zeros(states) if x is None else x
+    return Equilibrium(x, _holding(plant, x, inputs) if u is None else u)
 
 
 def drift(plant: Plant, x: States, u: Inputs) -> States:
     """The state's rate of change at t = 0, which is zero at an equilibrium."""
-    t = jnp.zeros(())
     if isinstance(plant, DiscretePlant):
-        return (jnp.ravel(jnp.asarray(in_bounds(plant, plant.next_state, t, x, u))) - x) / plant.dt
-    return jnp.ravel(jnp.asarray(in_bounds(plant, plant.vector_field, t, x, u), float))
+        return (at_start(plant, plant.next_state, x, u) - x) / plant.dt
+    return at_start(plant, plant.vector_field, x, u)
 
 
-def _counted(plant: Plant, guess: int) -> int:
-    """The guess if the plant's equations take so many inputs, or else the fewest that they take."""
+def at_start(plant: Plant, method: Callable[..., Any], *point: Array) -> Float[Array, " channels"]:
+    return jnp.ravel(jnp.asarray(in_bounds(plant, method, jnp.zeros(()), *point), float))
 
-    def tried(count: int) -> int:
-        jax.eval_shape(lambda: drift(plant, jnp.ravel(plant.x0), jnp.zeros(count)))
+
+def is_still(plant: Plant, point: Equilibrium) -> Bool[Array, ""]:
+    return _is_root(lambda z: drift(plant, *jnp.split(z, [len(point.x)])), jnp.concatenate(point))
+
+
+def input_count(plant: Plant, u: Array | None = None) -> int:
+    """As many as the plant says, or as `u` has, or else the fewest that its equations take."""
+    if not isinstance(plant, Plant):
+        raise TypeError(f"The model must be a plant, not {type(plant).__name__}.")
+    if count := plant.inputs or (0 if u is None else u.size):
         return count
 
-    for count in (guess, *range(1, _MOST_INPUTS + 1)):
-        with suppress(IndexError, TypeError, ValueError):
-            return tried(count)
-    return tried(guess)  # The fault lies elsewhere, and this raises it.
+    def size(count: int) -> int:
+        return jax.eval_shape(lambda: drift(plant, jnp.ravel(plant.x0), jnp.zeros(count))).size
+
+    def takes(count: int) -> bool:
+        try:
+            return size(count) == jnp.size(plant.x0)
+        except (IndexError, TypeError, ValueError):
+            return False
+
+    counts = filter(takes, range(1, _MOST_INPUTS + 1))
+    fewest = next(counts, None)
+    if fewest is None:
+        raise ValueError(
+            f"The vector field of {type(plant).__name__} has {size(1)} entries, but its state x0 "
+            f"has {jnp.size(plant.x0)}."
+        )
+    # Equations that index their input take any number more. Those that broadcast it take one other.
+    if not takes(_MOST_INPUTS) and (other := next(counts, None)):
+        raise ValueError(
+            f"The equations of {type(plant).__name__} work with {fewest} and with {other} inputs. "
+            f"Say which: give FromFunction `inputs={other}`, or your class `inputs = {other}`."
+        )
+    return fewest
 
 
 @eqx.filter_jit
 def _holding(plant: Plant, x: States, inputs: int) -> Inputs:
-    """Searched from 0 and from 1, since an input that acts as its square is flat at 0."""
-    numbers, rest = eqx.partition(plant, eqx.is_inexact_array)
-    fixed = partial(drift, eqx.combine(lax.stop_gradient(numbers), rest), lax.stop_gradient(x))
-    found, misses = lax.map(partial(_search, fixed), jnp.outer(jnp.arange(2.0), jnp.ones(inputs)))
-    best = jnp.where(misses[1] < misses[0] / 2, found[1], found[0])
-    return _newton_step(partial(drift, plant, x), best)  # From the solution, for its derivatives.
+    return _root(drift, (plant, x), jnp.zeros(inputs))
 
 
-def _search(residual: Callable[[Inputs], States], start: Inputs) -> tuple[Inputs, Array]:
-    """Where Gauss–Newton ends, and the size of what is left."""
+@eqx.filter_jit
+def _trimmed(plant: Plant, y: Array, inputs: int) -> tuple[Equilibrium, Bool[Array, ""]]:
+    states = jnp.size(plant.x0)
 
-    def is_moving(search: tuple[Inputs, Inputs, Array]) -> Array:
-        u, before, steps = search
-        tolerance = jnp.finfo(u.dtype).eps ** 0.75 * abs(u).max()
-        return (abs(u - before).max() > tolerance) & (steps < _MOST_NEWTON_STEPS)
+    def residual(plant: Plant, y: Array, z: Unknowns) -> Array:
+        output = at_start(plant, plant.output, z[:states])
+        if y.ndim != 1 or len(y) > len(output):
+            raise ValueError(f"y has shape {y.shape}, but the plant has {len(output)} output(s).")
+        return jnp.append(drift(plant, z[:states], z[states:]), output[: len(y)] - y)
 
-    def step(search: tuple[Inputs, Inputs, Array]) -> tuple[Inputs, Inputs, Array]:
-        u, _, steps = search
-        return _newton_step(residual, u), u, steps + 1
-
-    u, _, _ = lax.while_loop(is_moving, step, (start, start + 1, jnp.int32(0)))
-    return u, jnp.nan_to_num(jnp.linalg.norm(residual(u)), nan=jnp.inf)
+    z = _root(residual, (plant, y), jnp.append(plant.x0, jnp.zeros(inputs)))
+    is_found = _is_root(partial(residual, plant, y), z)
+    return Equilibrium(*jnp.split(jnp.where(is_found, z, jnp.nan), [states])), is_found
 
 
-def _newton_step(residual: Callable[[Inputs], States], u: Inputs) -> Inputs:
-    """The smallest input that the linearisation at `u` takes for best."""
-    slope = jax.jacfwd(residual)(u)
-    return jnp.linalg.pinv(slope) @ (slope @ u - residual(u))
+def _root(residual: Callable[..., Array], arguments: tuple[Any, ...], start: Unknowns) -> Unknowns:
+    """The z near `start` at which `residual(*arguments, z)` is least."""
+    numbers, rest = eqx.partition(arguments, eqx.is_inexact_array)
+    fixed = partial(residual, *eqx.combine(lax.stop_gradient(numbers), rest))
+    # A current that acts as its square is flat at zero, so a second search starts from one.
+    starts = lax.stop_gradient(jnp.stack([start, jnp.where(start == 0, 1, start)]))
+    first, second = lax.map(partial(_searched, fixed), starts)
+    best = jnp.where(_is_root(fixed, second) & ~_is_root(fixed, first), second, first)
+    return _newton_step(partial(residual, *arguments), best)  # This step gives the derivatives.
+
+
+def _searched(residual: Residual, start: Unknowns) -> Unknowns:
+    def is_moving(search: tuple[Unknowns, Unknowns, Array]) -> Array:
+        z, before, steps = search
+        tolerance = jnp.finfo(z.dtype).eps ** 0.75 * abs(z).max()
+        return (abs(z - before).max() > tolerance) & (steps < _MOST_NEWTON_STEPS)
+
+    def step(search: tuple[Unknowns, Unknowns, Array]) -> tuple[Unknowns, Unknowns, Array]:
+        z, _, steps = search
+        return _newton_step(residual, z), z, steps + 1
+
+    return lax.while_loop(is_moving, step, (start, start + 1, jnp.int32(0)))[0]
+
+
+def _newton_step(residual: Residual, z: Unknowns) -> Unknowns:
+    """Gauss–Newton, on equations of one size, so that their units hide none of them."""
+    slope = jax.jacfwd(residual)(z)
+    sizes = lax.stop_gradient(abs(slope).max(1))
+    sizes = jnp.maximum(sizes, 1e-4 * sizes.max()) + (sizes.max() == 0)
+    return z - jnp.linalg.pinv(slope / sizes[:, None]) @ (residual(z) / sizes)
+
+
+def _is_root(residual: Residual, z: Unknowns) -> Bool[Array, ""]:
+    slack = _TOLERANCE * abs(z) + 8 * jnp.finfo(z.dtype).eps * jnp.maximum(abs(z).max(), 1)
+    slope = jax.jacfwd(residual)(z)
+    return jnp.isfinite(slope).all() & (abs(residual(z)) <= abs(slope) @ slack).all()

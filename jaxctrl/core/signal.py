@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -16,7 +16,12 @@ SignalLike = Callable[..., Any] | ArrayLike | tuple | list
 
 
 class Signal(Part):
-    """A function of time whose numbers have paths. Signals add: `Sine(1, 2) + Step(1, at=5)`."""
+    """A function of time whose numbers have paths.
+
+    Signals add, subtract and multiply: `2 * Sine(1, 2) * Step(at=1) - Step(1, at=5)`.
+    """
+
+    __array_ufunc__ = None  # So NumPy leaves `array * signal` to the signal.
 
     @abstractmethod
     def __call__(self, t: Float[ArrayLike, ""]) -> Float[Array, "*channels"]:
@@ -29,6 +34,21 @@ class Signal(Part):
         # The built-in `sum` starts from the integer 0.
         return self if isinstance(other, int) and other == 0 else Sum((other, *_terms(self)))
 
+    def __mul__(self, other: SignalLike) -> "Product":
+        return Product((self, other))
+
+    def __rmul__(self, other: SignalLike) -> "Product":
+        return Product((other, self))
+
+    def __neg__(self) -> "Product":
+        return -1 * self
+
+    def __sub__(self, other: SignalLike) -> "Sum":
+        return self + Product((-1, other))
+
+    def __rsub__(self, other: SignalLike) -> "Signal":
+        return -self + other
+
 
 class Sum(Signal):
     """The sum of signals, functions and constants."""
@@ -36,10 +56,23 @@ class Sum(Signal):
     terms: tuple[SignalLike, ...]
 
     def __call__(self, t: Float[ArrayLike, ""]) -> Float[Array, " channels"]:
-        values = [value_at(term, t) for term in self.terms]
-        if len({len(value) for value in values} - {1}) > 1:
-            raise ValueError(f"Signals with {[len(v) for v in values]} channels cannot be added.")
-        return sum(values[1:], values[0])
+        return reduce(jnp.add, _values(self.terms, t))
+
+
+class Product(Signal):
+    """The product of signals, functions and constants."""
+
+    factors: tuple[SignalLike, ...]
+
+    def __call__(self, t: Float[ArrayLike, ""]) -> Float[Array, " channels"]:
+        return reduce(jnp.multiply, _values(self.factors, t))
+
+
+def _values(signals: tuple[SignalLike, ...], t: Float[ArrayLike, ""]) -> list[Array]:
+    values = [value_at(signal, t) for signal in signals]
+    if len({len(value) for value in values} - {1}) > 1:
+        raise ValueError(f"Signals with {[len(v) for v in values]} channels cannot be combined.")
+    return values
 
 
 def _terms(signal: SignalLike) -> tuple[SignalLike, ...]:

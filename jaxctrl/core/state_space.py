@@ -1,15 +1,14 @@
 """A plant's linearisation, by autodiff."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import expm
 from jaxtyping import Array, Float
 
-from .bounds import in_bounds
+from .equilibrium import at_start, drift
 from .plant import DiscretePlant, Plant
 
 
@@ -20,19 +19,14 @@ class StateSpace(NamedTuple):
 
 
 def state_space(plant: Plant, x: Array, u: Array, dt: float | None = None) -> StateSpace:
-    """The matrices at (x, u) and t = 0: for an input held over `dt`, or else in continuous time."""
-    t = jnp.zeros(())
-    is_sampled = isinstance(plant, DiscretePlant) and dt is not None
-    dynamics = plant.vector_field
+    """The matrices at (x, u) and t = 0: for an input held over `dt`, or else as rates of change."""
+    is_sampled = False
+    dynamics = partial(drift, plant)
     if isinstance(plant, DiscretePlant) and dt is not None:
         plant.require_dt(dt)
-        dynamics = plant.next_state
-
-    def flat(method: Callable[..., Any], *point: Array) -> Array:
-        return jnp.ravel(jnp.asarray(in_bounds(plant, method, t, *point)))
-
-    A, B = jax.jacfwd(partial(flat, dynamics), (0, 1))(x, u)
-    C = jax.jacfwd(partial(flat, plant.output))(x)
+        is_sampled, dynamics = True, partial(at_start, plant, plant.next_state)
+    A, B = jax.jacfwd(dynamics, (0, 1))(x, u)
+    C = jax.jacfwd(partial(at_start, plant, plant.output))(x)
     return StateSpace(*((A, B) if dt is None or is_sampled else held(A, B, dt)), C)
 
 

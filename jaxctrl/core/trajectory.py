@@ -109,24 +109,27 @@ class Trajectory(eqx.Module):
     def plot_phase(
         self, states: tuple[int, int] | None = None, ax: Any = None, label: str | None = None
     ) -> Any:
-        """Plot one state against another, and return the axes.
+        """Plot one of the `states` against another, and return the axes.
 
-        The default is the first tracked output against its derivative, with the reference.
+        The default is the first tracked output against its rate of change, with the reference.
         """
-        (panel,), tracked = panels(ax, 1), self.reference.shape[-1]
-        x = np.asarray(self._single().x)
-        first, second = states or (0, tracked)
-        if not max(first, second) < x.shape[1]:
-            raise ValueError(f"The plant has {x.shape[1]} state(s), so there is no state {second}.")
-        is_first, unit = not panel.lines, dict(self.units).get("y")
-        draw_channels(panel, plottable(x[:, first]), x[:, second], label)
-        names = [f"state {first}", f"state {second}"]
+        (panel,) = panels(ax, 1)
+        run = jax.device_get(self._single())
         if states is None:
-            names = [with_unit("position", unit), with_unit("velocity", unit and f"{unit}/s")]
-            if is_first and len(self.t) > 2:
-                wanted = np.asarray(self.reference[:, 0])
-                rate = np.gradient(wanted, np.asarray(self.t), edge_order=2)
+            # The state's order is the plant's own, so the rate comes from differences.
+            wanted = run.reference[:, 0]
+            output = plottable(wanted - run.error[:, 0] if run.ok else run.y[:, 0])
+            unit = dict(self.units).get("y")
+            names = with_unit("position", unit), with_unit("velocity", unit and f"{unit}/s")
+            if not panel.lines:
+                rate = np.gradient(wanted, run.t, edge_order=2)
                 panel.plot(wanted, rate, "k--", linewidth=0.8, zorder=3, label="reference")
+            draw_channels(panel, output, np.gradient(output, run.t, edge_order=2), label)
+        elif max(states) < run.x.shape[1]:
+            names = f"state {states[0]}", f"state {states[1]}"
+            draw_channels(panel, plottable(run.x[:, states[0]]), run.x[:, states[1]], label)
+        else:
+            raise ValueError(f"The plant has {run.x.shape[1]} state(s), so none is {max(states)}.")
         panel.set(xlabel=names[0], ylabel=names[1])
         add_legend(panel)
         return panel

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Complex
 
 from ..core.equilibrium import equilibrium
+from ..core.filter import Filter
 from ..core.loop import Loop
 from ..core.numbers import concrete, floats
 from ..core.paths import replace
@@ -18,6 +19,7 @@ from ..core.plant import DiscretePlant, Plant
 from ..core.state_space import StateSpace, state_space
 from ..core.trajectory import Trajectory
 from ..core.wiring import Instant
+from ..filters import Quantiser
 
 # A sample number by which every part has got over its start.
 _LATE = 1_000_003
@@ -67,7 +69,14 @@ class Linearisation:
         A, B, C = (np.asarray(matrix, float) for matrix in (self.A, self.B, self.C))
         s = 1j * np.ravel(omega)
         points = s if self.dt is None else np.exp(s * self.dt)
-        return np.stack([C @ np.linalg.solve(point * np.eye(len(A)) - A, B) for point in points])
+
+        def at(point: complex) -> np.ndarray:
+            try:
+                return C @ np.linalg.solve(point * np.eye(len(A)) - A, B)
+            except np.linalg.LinAlgError:
+                return np.full((len(C), B.shape[1]), np.inf)  # On a pole.
+
+        return np.stack(list(map(at, points)))
 
     def margins(self, channel: int = 0) -> Margins:
         """The smallest margins at one input of a loop, the others closed.
@@ -113,7 +122,7 @@ def linearise(
     """Linearise a plant at (`x`, `u`), or a loop at its start or where the run `after` ended.
 
     A plant's `x` defaults to its `x0`, and `u` to the input that comes nearest to holding it there.
-    A loop's disturbances are left out.
+    A loop's noise, disturbances and quantisers are left out.
     """
     if isinstance(system, Loop):
         if u is not None:
@@ -129,7 +138,7 @@ def linearise(
     if not isinstance(system, Plant):
         raise TypeError(f"linearise takes a plant or a Loop, not {type(system).__name__}.")
     state = jnp.atleast_1d(floats(system.x0 if x is None else x))
-    point = equilibrium(system, state, None if u is None else jnp.atleast_1d(floats(u)), inputs=1)
+    point = equilibrium(system, state, None if u is None else jnp.atleast_1d(floats(u)))
     dt = system.dt if isinstance(system, DiscretePlant) else None
     return Linearisation(*state_space(system, *point, dt), dt, is_loop=False)
 
@@ -138,8 +147,11 @@ def linearise(
 def _broken_at_input(loop: Loop, after: Trajectory | None) -> tuple[StateSpace, Array]:
     """The loop gain, and what the actuator's limits cut from the input."""
 
+    def is_left_out(stage: Filter) -> bool:
+        return stage.is_disturbance or isinstance(stage, Quantiser)  # Its derivative is zero.
+
     def calm(chain: Any, states: Any) -> tuple[Any, ...]:
-        return tuple(x for stage, x in zip(chain, states, strict=True) if not stage.is_disturbance)
+        return tuple(x for stage, x in zip(chain, states, strict=True) if not is_left_out(stage))
 
     earlier, t = None, jnp.zeros(())
     if after is not None:

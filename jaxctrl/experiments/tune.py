@@ -39,7 +39,8 @@ class Tuned:
         loop: The loop with the best values.
         cost: Its cost.
         values: The best values, by path.
-        history: The lowest cost so far: at the start, then after each round and each step.
+        history: The lowest cost so far: at the start, then after each round and each step. It is
+            NaN until a trial has stayed finite and met the limits.
         trail: The values that had those costs, by path.
     """
 
@@ -51,7 +52,8 @@ class Tuned:
 
     def __repr__(self) -> str:
         values = ", ".join(f"{path}={brief(x)}" for path, x in self.values.items())
-        start = f"{self.history[0]:.4g}" if np.isfinite(self.history[0]) else "a diverged start"
+        first = self.history[0]
+        start = f"{first:.4g}" if np.isfinite(first) else "a start that diverged or broke a limit"
         return f"Tuned(cost={self.cost:.4g} from {start}, {values})"
 
     def plot(self, ax: Any = None, label: str | None = None) -> Any:

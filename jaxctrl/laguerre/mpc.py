@@ -9,6 +9,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
+from ..controllers.operating_point import checked
 from ..controllers.riccati import doubled
 from ..core.controller import Controller
 from ..core.equilibrium import equilibrium
@@ -91,15 +92,21 @@ class LaguerreMPC(Controller):
                 low, high = concrete(low), concrete(high)
                 if low is not None and high is not None and not np.all(low < high):
                     raise ValueError(f"{name}_min ({low}) must be below {name}_max ({high}).")
+        local = checked(self.model, self.x_eq, self.u_eq, "LaguerreMPC")
+        if local is not None and not np.any(local.system.C[0, local.is_steered]):
+            raise ValueError(
+                "Where LaguerreMPC linearises its model, no input reaches the first output. "
+                "Choose another `x_eq`."
+            )
 
     def gain(self, dt: float, tracked: int | None = None) -> Float[Array, "inputs augmented"]:
         """The K of Δu = −K (Δx, y − r) while no limit binds. By default all outputs are tracked."""
-        prediction = self._prediction(dt, tracked or 1)
+        prediction = self._prediction(dt)
         root, pull = self._cost(prediction, tracked or prediction.free.shape[1])
         return prediction.moves[0] @ solve_triangular(root.T, pull)
 
     def init(self, sample: Sample) -> Memory:
-        A, B, _, free, _ = self._prediction(sample.dt, len(sample.reference()))
+        A, B, _, free, _ = self._prediction(sample.dt)
         counts = dict.fromkeys(("R", "u_min", "u_max", "u_rate"), B.shape[1])
         counts |= {"Q": len(sample.reference()), "y_min": len(sample.y), "y_max": len(sample.y)}
         if free.shape[1] != len(sample.y):
@@ -116,7 +123,7 @@ class LaguerreMPC(Controller):
 
     def step(self, state: Memory, sample: Sample) -> tuple[Float[Array, " inputs"], Memory]:
         reference, outputs = sample.reference(), len(sample.y)
-        prediction = self._prediction(sample.dt, len(reference))
+        prediction = self._prediction(sample.dt)
         estimate = state.estimate + prediction.B @ sample.cut
         last = state.u + sample.cut
         estimate += self._observer(prediction) @ (sample.y - estimate[-outputs:])
@@ -135,8 +142,8 @@ class LaguerreMPC(Controller):
         u = jnp.clip(last + jnp.clip(move, -reach, reach), self.u_min, self.u_max)
         return u, Memory(prediction.A @ estimate + prediction.B @ (u - last), u)
 
-    def _prediction(self, dt: float, inputs: int) -> _Prediction:
-        point = equilibrium(self.model, self.x_eq, self.u_eq, inputs)
+    def _prediction(self, dt: float) -> _Prediction:
+        point = equilibrium(self.model, self.x_eq, self.u_eq)
         A, B, C = state_space(self.model, *point, dt)
         (states, inputs), outputs = B.shape, len(C)
         A = jnp.block([[A, jnp.zeros((states, outputs))], [C @ A, jnp.eye(outputs)]])

@@ -81,6 +81,23 @@ def test_lqr_holds_an_arm_against_gravity_and_corrects_a_wrong_equilibrium_input
         assert abs(run.error[-1]).max() < 1e-9
 
 
+@pytest.mark.parametrize("k", [1, 2e3, 1e5])
+def test_lqr_follows_its_reference_on_a_stiff_spring_in_float32(float32, k):
+    plant = jc.plants.Duffing(k=k, k3=0, damping=k**0.5)
+    assert abs(jc.simulate(jc.Loop(plant, jc.LQR(plant), 1, 1e-3), 20.0).error[-1, 0]) < 1e-3
+
+
+def test_lqr_leaves_an_unweighted_state_that_it_cannot_reach():
+    plant = jc.plants.Linear([[-1, 0], [0, 0]], [1, 0], x0=(0, 3))
+    assert abs(jc.simulate(jc.Loop(plant, jc.LQR(plant, [1, 0]), 2, 0.1), 20.0).error[-1, 0]) < 1e-9
+
+
+def test_pid_starts_without_a_bump():
+    plant = jc.plants.Pendulum(x0=(1, 0))
+    run = jc.simulate(jc.Loop(plant, jc.PID(30, 10, 5), 1, 0.01, u0=9.81 * np.sin(1)), 1.0)
+    assert abs(run.error).max() < 1e-12
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [

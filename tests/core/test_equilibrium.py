@@ -26,7 +26,7 @@ def drone():
 def test_the_input_that_holds_a_state_and_its_derivative(k):
     def current(k):
         plant = jc.plants.FromFunction(levitator, {"k": k}, (0.01, 0))
-        return equilibrium(plant, plant.x0, None, 1)[1][0]
+        return equilibrium(plant, plant.x0, None).u[0]
 
     expected = 0.01 * np.sqrt(9.81 / k)
     assert_allclose(jax.value_and_grad(current)(k), (expected, -expected / (2 * k)), rtol=1e-10)
@@ -55,3 +55,44 @@ def test_a_filter_added_to_a_continued_run_starts_on_the_last_input():
     loop = jc.Loop(jc.plants.Duffing(), jc.OpenLoop(3), 0, 0.01)
     lagging = jc.replace(loop, {"actuator": [jc.LowPass(1)]})
     assert_allclose(jc.simulate(lagging, 1.0, after=jc.simulate(loop, 1.0)).u, 3)
+
+
+def coil(t, x, u, p):
+    return jnp.array([x[1], 9.81 - p["k"] * (x[2] / x[0]) ** 2, (u[0] - 11 * x[2]) / 0.4])
+
+
+@pytest.mark.parametrize("x64", [True, False])
+def test_a_levitator_is_trimmed_and_then_follows_a_step(x64):
+    with jax.enable_x64(x64):
+        plant = jc.plants.FromFunction(coil, {"k": 4.8e-4}, (0.005, 0, 0))
+        x, u = jc.trim(plant, 0.006)
+        current = 0.006 * np.sqrt(9.81 / 4.8e-4)
+        assert_allclose(np.append(x, u), [0.006, 0, current, 11 * current], rtol=1e-5, atol=1e-9)
+        assert_allclose(jax.grad(lambda y: jc.trim(plant, y).u[0])(0.006), u / 0.006, rtol=1e-4)
+        plant = jc.replace(plant, {"x0": x})
+        run = jc.simulate(jc.Loop(plant, jc.LQR(plant, [1e6, 1, 1], x_eq=x), 0.007, 1e-3), 2.0)
+        assert abs(run.error[-1, 0]) < 1e-6
+
+
+@pytest.mark.parametrize("design", [jc.LQR, jc.LaguerreMPC])
+def test_a_design_at_a_wrong_point_is_refused(design):
+    levitating = jc.plants.FromFunction(coil, {"k": 4.8e-4}, (0.005, 0, 0))
+    with pytest.raises(ValueError, match="x = 0, where its equations are not finite"):
+        design(levitating)
+    with pytest.raises(ValueError, match="x_eq, which is not an equilibrium"):
+        design(levitating, x_eq=(0.006, 0, 1))
+
+    def slack(t, x, u, p):
+        return jnp.array([x[1] - jnp.clip(x[1], -1, 1), u[0]])
+
+    with pytest.raises(ValueError, match="no input reaches"):
+        design(jc.plants.FromFunction(slack, {}, (0, 0)))
+
+
+def test_an_open_number_of_inputs_and_a_missing_equilibrium_are_errors():
+    lags = jc.plants.FromFunction(lambda t, x, u, p: u - x, {}, (0, 0))
+    with pytest.raises(ValueError, match="work with 1 and with 2 inputs"):
+        jc.linearise(lags)
+    assert_allclose(jc.trim(jc.replace(lags, {"inputs": 2}), [1, 2]).u, [1, 2])
+    with pytest.raises(ValueError, match="No equilibrium"):
+        jc.trim(jc.replace(lags, {"inputs": 1}), [1, 2])

@@ -245,3 +245,9 @@ def test_a_run_too_long_for_memory_is_refused():
     loop = jc.Loop(integrator(500), Feedforward(), np.ones(500), 1e-3)
     with pytest.raises(MemoryError, match=r"needs 20,008.0 GB.*save_every"):
         jc.simulate(loop, 1e6)
+
+
+def test_a_phase_portrait_shows_the_outputs_own_rate_whatever_the_order_of_the_states():
+    plant = jc.plants.CartPole()
+    run = jc.simulate(jc.Loop(plant, jc.LQR(plant), 1, 0.01), 2.0)
+    assert_allclose(run.plot_phase().lines[-1].get_xydata(), run.x[:, ::2], atol=2e-3)

@@ -57,3 +57,11 @@ def test_a_saturated_loop_is_refused():
     loop = jc.Loop(integrator(), Proportional(4), 10, 0.1, actuator=[jc.Saturation(-1, 1)])
     with pytest.raises(ValueError, match="at a limit"):
         jc.linearise(loop)
+
+
+def test_a_quantiser_does_not_open_the_loop_and_a_pole_at_rest_is_no_error():
+    loop = jc.Loop(jc.plants.Pendulum(damping=1), jc.PID(100, 50, 20), 0, 0.01)
+    rounded = jc.replace(loop, {"sensor": [jc.Quantiser(1e-4)]})
+    assert_allclose(jc.linearise(rounded).margins(), jc.linearise(loop).margins())
+    drifting = jc.plants.Linear([[0, 0], [0, 0]], [1, 0])
+    assert_allclose(jc.linearise(jc.Loop(drifting, Proportional(4), 0, 0.1)).margins().gain, 5)
