@@ -1,4 +1,4 @@
-"""The usual measures of a run, each one number over all channels.
+"""The usual measures of a run, each one number over all channels, or one for each run of a batch.
 
 `since` leaves out the time before it. All are NaN for a run that diverged or ends before `since`,
 and all but `settling_time` are differentiable.
@@ -17,7 +17,7 @@ from .core.trajectory import Trajectory
 
 __all__ = ["chattering", "effort", "iae", "itae", "overshoot", "rms", "settling_time"]
 
-Number = Float[Array, ""]
+Number = Float[Array, "*batch"]
 Metric = TypeVar("Metric", bound=Callable[..., Number])
 
 
@@ -26,6 +26,8 @@ def _metric(measure: Metric) -> Metric:
 
     @wraps(measure)
     def guarded(run: Trajectory, since: float = 0.0, *options: Any, **named: Any) -> Number:
+        if run.t.ndim > 1:
+            return jax.vmap(lambda run: guarded(run, since, *options, **named))(run)
         # Reading `run.ok` would tell a sweep that the function judges divergence itself.
         is_valid = ~jnp.isnan(run.error[0]).any() & _is_late(run.t, since).any()
         return jnp.where(is_valid, measure(run, since, *options, **named), jnp.nan)

@@ -59,3 +59,12 @@ def test_a_channel_without_a_step_settles_within_the_band_of_the_largest_step():
     coupled = jc.plants.FromFunction(lambda t, x, u, p: [u[0], u[1] + 1e-3 * u[0]], {}, (0, 0))
     run = jc.simulate(jc.Loop(coupled, Proportional(2), np.array([1.0, 0.0]), 1e-3), 5.0)
     assert_allclose(metrics.settling_time(run), np.log(50) / 2, rtol=2e-3)
+
+
+def test_a_batch_of_runs_gets_a_number_for_each():
+    def run(gain):
+        return jc.simulate(jc.Loop(integrator(), Proportional(gain), 1, 0.01), 4.0)
+
+    batch = jax.vmap(run)(np.array([2.0, 3.0]))
+    for metric in ALL:
+        assert_allclose(metric(batch, 0.5), [metric(run(2), 0.5), metric(run(3), 0.5)])

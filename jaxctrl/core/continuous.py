@@ -7,9 +7,11 @@ from typing import Any
 import diffrax
 import equinox as eqx
 import jax.numpy as jnp
+from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
+from .compiler import stayed_finite
 from .controller import ContinuousController
 from .divergence import reported
 from .filter import ContinuousFilter
@@ -54,11 +56,23 @@ def simulate_continuous(
     _require_continuous(loop)
     rtol = rtol or (1e-8 if jnp.result_type(float) == jnp.float64 else 1e-5)
     longest = seconds(loop.dt if max_step is None else max_step, "max_step")
-    # A step that the clock cannot resolve means that the solution has blown up.
-    limits = {"dtmax": longest, "dtmin": 1e-15 * longest, "force_dtmin": False}
-    steps = diffrax.PIDController(rtol=rtol, atol=atol or rtol / 100, **limits)
+    steps = _Steps(rtol=rtol, atol=atol or rtol / 100, dtmax=longest, dtmin=1e-15 * longest)
     adjoint = adjoint or diffrax.RecursiveCheckpointAdjoint()
     return reported(_integrated(combined(*partitioned(loop)), steps, adjoint, *settings))
+
+
+class _Steps(diffrax.PIDController):
+    """Accepts the shortest step that the clock can resolve, as a jump in a signal needs in float32.
+
+    A solution that blows up would crawl on at that step, so it stops once it is not finite.
+    """
+
+    def adapt_step_size(self, t0: Any, t1: Any, y0: Any, *rest: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        shortest = jnp.maximum(2 * jnp.finfo(t1.dtype).eps * lax.stop_gradient(t1), self.dtmin)
+        limited = eqx.tree_at(lambda steps: steps.dtmin, self, shortest)
+        *step, result = diffrax.PIDController.adapt_step_size(limited, t0, t1, y0, *rest)
+        results = diffrax.RESULTS
+        return *step, results.where(jnp.isfinite(y0).all(), result, results.dt_min_reached)
 
 
 def _require_continuous(loop: Loop) -> None:
@@ -115,18 +129,16 @@ def _integrated(
         return instant(t).around(settled(t, vector), record, _output)[1]
 
     solver = diffrax.Tsit5() if isinstance(loop.solver, RK4) else loop.solver
-    times = jnp.arange(0, steps + 1, every) * loop.dt
-    end = jnp.asarray(steps) * loop.dt
+    # Like a sampled run, it ends where the next sample would start.
+    times, end = jnp.arange(0, steps + 1, every) * loop.dt, jnp.asarray(steps + 1) * loop.dt
     saved = diffrax.SubSaveAt(ts=times, fn=row), diffrax.SubSaveAt(t1=True)
     solution: Any = diffrax.diffeqsolve(
-        *(
-            as_terms(solver, field),
-            solver,
-            times[0],
-            end,
-            min(loop.dt, controller.dtmax) / 16,
-            vector,
-        ),
+        as_terms(solver, field),
+        solver,
+        t0=times[0],
+        t1=end,
+        dt0=min(loop.dt, controller.dtmax) / 16,
+        y0=vector,
         saveat=diffrax.SaveAt(subs=saved),
         stepsize_controller=controller,
         adjoint=adjoint,
@@ -134,6 +146,7 @@ def _integrated(
         throw=False,
     )
     rows, (last,) = solution.ys
-    is_solved = solution.result == diffrax.RESULTS.successful
-    ok = is_solved & jnp.isfinite(rows["error"].sum() + rows["u"].sum())
-    return finished(loop, times, rows, ok, settled(end, last), jnp.int32(steps))
+    ok = (solution.result == diffrax.RESULTS.successful) & stayed_finite(vector, last)
+    ok &= jnp.isfinite(rows["error"].sum() + rows["u"].sum())
+    final = settled(end, last)
+    return finished(loop, times, rows, ok, final, jnp.int32(0), range(0, steps + 1, every))

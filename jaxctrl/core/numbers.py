@@ -4,6 +4,7 @@ import math
 from numbers import Real
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.core
 import jax.numpy as jnp
@@ -59,6 +60,10 @@ def seconds(value: Any, name: str, or_zero: bool = False) -> float:
     if not (is_number and (value > 0 or (or_zero and value == 0))):
         raise ValueError(f"{name} must be a positive number of seconds, but it is {value!r}.")
     return float(str(np.asarray(value)[()]))
+
+
+def is_real_array(value: Any) -> bool:
+    return eqx.is_array(value) and jnp.issubdtype(value.dtype, jnp.floating)
 
 
 def root(square: Float[ArrayLike, "*shape"]) -> Float[Array, "*shape"]:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Integer, PyTree, UInt
 
-from .numbers import concrete, floats, is_numeric
+from .numbers import concrete, floats, is_numeric, is_real_array
 
 if TYPE_CHECKING:
     # Fields take numbers, lists or arrays and hold arrays, which no single static type says.
@@ -29,6 +29,7 @@ _SHAPES = {
     Matrix: ("a matrix", (2,)),
     PerChannel: ("one number, or one for each channel", (0, 1)),
 }
+_COUNTS = (int, bool, int | None, "int", "bool", "int | None")
 
 
 class Part(eqx.Module):
@@ -41,10 +42,12 @@ class Part(eqx.Module):
 
     def __check_init__(self) -> None:
         for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
             if not is_structure(field):
-                label = f"{type(self).__name__}.{field.name}"
-                value = _checked(getattr(self, field.name), field.type, label)
-                object.__setattr__(self, field.name, value)
+                value = _checked(value, field.type, f"{type(self).__name__}.{field.name}")
+            elif field.type in _COUNTS:
+                value = _plain(value)
+            object.__setattr__(self, field.name, value)
         for parent in reversed(type(self).__mro__):
             if "validate" in vars(parent):
                 vars(parent)["validate"](self)
@@ -101,7 +104,7 @@ def brief(value: Any) -> str:
 
 
 def is_structure(field: dataclasses.Field) -> bool:
-    return field.metadata.get("static", False) or field.type in (int, bool, "int", "bool")
+    return field.metadata.get("static", False) or field.type in _COUNTS
 
 
 def partitioned(tree: PyTree) -> tuple[list[Any], Hashable]:
@@ -117,8 +120,15 @@ def partitioned(tree: PyTree) -> tuple[list[Any], Hashable]:
 def combined(numbers: list[Any], rest: Any) -> PyTree:
     """The inverse of `partitioned`, with all floats in JAX's current float type."""
     structure, others = rest[0], dict(rest[1])
-    numbers = [floats(leaf) if eqx.is_inexact_array(leaf) else leaf for leaf in numbers]
+    numbers = [floats(leaf) if is_real_array(leaf) else leaf for leaf in numbers]
     return structure.unflatten([others.get(i, leaf) for i, leaf in enumerate(numbers)])
+
+
+def _plain(count: Any) -> Any:
+    """A whole number, such as a sweep's best, as Python's own. JAX would trace NumPy's."""
+    if hasattr(count, "item") and np.ndim(count) == 0 and concrete(count) is not None:
+        count = count.item()
+    return int(count) if isinstance(count, float) and count.is_integer() else count
 
 
 def _checked(value: Any, annotation: Any, label: str) -> Any:
@@ -146,6 +156,8 @@ def _converted(value: Any) -> Any:
         return floats(value) if is_array else tuple(map(_converted, value))
     if isinstance(value, dict):
         return {name: _converted(item) for name, item in value.items()}
+    if isinstance(value, jax.Array) and value.dtype == np.uint32:
+        return value  # A key from `jax.random.PRNGKey`.
     if is_numeric(value):
         return floats(value)
     if callable(value) and jax.tree_util.all_leaves([value]):

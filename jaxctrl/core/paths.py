@@ -10,7 +10,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from .numbers import floats, is_numeric
+from .numbers import floats, is_numeric, is_real_array
 from .part import Part, is_structure
 
 Tree = TypeVar("Tree")
@@ -77,7 +77,7 @@ def _mistyped(tree: PyTree, path: str, parent: str, node: Any) -> str:
 
 
 def _is_real(node: Any) -> bool:
-    return isinstance(node, float) or eqx.is_inexact_array(node)
+    return isinstance(node, float) or is_real_array(node)
 
 
 def _fields(node: Any) -> tuple[dataclasses.Field, ...]:
@@ -111,7 +111,7 @@ def _changed(node: Any, changes: dict[tuple[str, ...], Any]) -> Any:
     """Apply all changes below a node at once, so that it is only checked in its final form."""
     if () in changes:
         value = changes[()]
-        if eqx.is_inexact_array(node) and is_numeric(value):
+        if is_real_array(node) and is_numeric(value):
             value = floats(value)
             value = jnp.full(node.shape, value) if value.ndim < min(node.ndim, 1) else value
         node = value

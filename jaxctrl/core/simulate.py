@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
-from .compiler import scan
+from .compiler import scan, stayed_finite
 from .divergence import reported
 from .loop import Loop
 from .memory import require_memory
@@ -42,13 +42,17 @@ def simulate(
         record: Names of the controller's own signals to keep, in `Trajectory.signals`.
         after: An earlier run to continue. The new rows follow its last one, so the two
             together are what one longer run with the same key would give. The loop may have
-            changed: a controller or chain whose state has another form starts afresh.
+            changed in all but `dt`: a controller or chain whose state has another form starts anew.
     """
     if key is not None and not eqx.is_array(key):
         raise TypeError(f"key must be a JAX random key such as jax.random.key(0), not {key!r}.")
     settings = checked_settings(loop, duration, save_every, record)
-    start = None if after is None else (after.final, after.samples, after.ok)
-    return reported(_compiled(*partitioned(loop), key, start, settings))
+    start, skipped = None, 0
+    if after is not None:
+        after.require_dt(loop.dt)
+        start = after.final, after.samples, after.ok
+        skipped = -(after.unsaved + 1) % settings[1]
+    return reported(_compiled(*partitioned(loop), key, start, (*settings, skipped)))
 
 
 def checked_settings(
@@ -81,13 +85,13 @@ def _compiled(numbers: list[Any], rest: Any, key: Any, start: Any, settings: Any
 
 
 def _sampled(
-    loop: Loop, key: Any, start: Any, steps: int, every: int, record: Sequence[str]
+    loop: Loop, key: Any, start: Any, steps: int, every: int, record: Sequence[str], skipped: int
 ) -> Trajectory:
     def instant(k: Int[Array, ""]) -> Instant:
         return Instant(loop, k, k.astype(float) * loop.dt, key)
 
     earlier, first, ok = start or (None, jnp.int32(0), jnp.array(True))
-    saved = range(every - 1, steps, every) if start else range(0, steps + 1, every)
+    saved = range(skipped, steps if start else steps + 1, every)
     if not saved:
         raise ValueError("A run that continues another must be long enough to save one row.")
     state = instant(first).initial_state(earlier)
@@ -101,7 +105,7 @@ def _sampled(
     require_room(instant(first), state, record, len(saved))
     (final, ok), rows = scan(sample, (state, ok), saved.stop, saved)
     t = instant(first + jnp.arange(saved.start, saved.stop, every, dtype=jnp.int32)).t
-    return finished(loop, t, rows, ok, final, first + saved.stop)
+    return finished(loop, t, rows, ok & stayed_finite(state, final), final, first, saved)
 
 
 def require_room(now: Instant, state: State, record: Sequence[str], rows: int) -> None:
@@ -114,10 +118,16 @@ def require_room(now: Instant, state: State, record: Sequence[str], rows: int) -
 
 
 def finished(
-    loop: Loop, t: Array, rows: PyTree, ok: Array, final: State, samples: Array
+    loop: Loop, t: Array, rows: PyTree, ok: Array, final: State, first: Array, saved: range
 ) -> Trajectory:
-    for leaf in filter(eqx.is_inexact_array, jax.tree.leaves(final)):
-        ok &= jnp.isfinite(leaf).all()
-    rows["error"] = jnp.where(ok, rows["error"], jnp.nan)
-    units = tuple(loop.plant.units.items())
-    return Trajectory(t=t, **rows, ok=ok, final=final, samples=samples, units=units)
+    """The run that began at the sample `first`, and kept the rows `saved` of those that it took."""
+    return Trajectory(
+        t=t,
+        **rows | {"error": jnp.where(ok, rows["error"], jnp.nan)},
+        ok=ok,
+        final=final,
+        samples=first + saved.stop,
+        unsaved=saved.stop - 1 - saved[-1],
+        dt=loop.dt,
+        units=tuple(loop.plant.units.items()),
+    )

@@ -30,6 +30,8 @@ class Trajectory(eqx.Module):
         ok: Whether the run stayed finite.
         final: The state in which the next sample would start.
         samples: How many samples have been taken, earlier runs included.
+        unsaved: How many of them came after the last row.
+        dt: The loop's sample time.
     """
 
     t: Float[Array, "*batch time"]
@@ -42,6 +44,8 @@ class Trajectory(eqx.Module):
     ok: Bool[Array, "*batch"]
     final: State
     samples: Int[Array, "*batch"]
+    unsaved: int = eqx.field(static=True)
+    dt: float = eqx.field(static=True)
     units: tuple[tuple[str, str], ...] = eqx.field(static=True, default=())
 
     def __repr__(self) -> str:
@@ -133,6 +137,10 @@ class Trajectory(eqx.Module):
         panel.set(xlabel=names[0], ylabel=names[1])
         add_legend(panel)
         return panel
+
+    def require_dt(self, dt: float) -> None:
+        if dt != self.dt:
+            raise ValueError(f"A run with dt = {self.dt} s cannot be continued with dt = {dt} s.")
 
     def _single(self) -> "Trajectory":
         if self.ok.ndim:

@@ -155,6 +155,7 @@ def _broken_at_input(loop: Loop, after: Trajectory | None) -> tuple[StateSpace, 
 
     earlier, t = None, jnp.zeros(())
     if after is not None:
+        after.require_dt(loop.dt)
         final, t = after.final, after.samples * loop.dt
         earlier = final._replace(
             sensor=calm(loop.sensor, final.sensor), actuator=calm(loop.actuator, final.actuator)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import product
 from math import ceil, prod
 from typing import Any
 
@@ -45,12 +46,12 @@ class Objective:
                 raise ValueError(
                     f"Scenarios can only vary numbers, and {axis.name!r} is structure."
                 )
-            if both := set(axis.values) & set(box.shapes):
-                raise ValueError(f"{both.pop()!r} cannot be both tuned and set by the scenarios.")
+            for tuned, varied in product(box.shapes, axis.values):
+                if f"{tuned}.".startswith(f"{varied}."):
+                    raise ValueError(f"{tuned!r} cannot be both tuned and set by the scenarios.")
         count = prod(len(axis.labels) for axis in axes)
-        return cls(
-            fn, rest, box, grid_cases(axes, np.arange(count)), max(ceil(worst * count), 1), limits
-        )
+        counted = max(ceil(worst * count - 1e-9), 1)
+        return cls(fn, rest, box, grid_cases(axes, np.arange(count)), counted, limits)
 
     def __call__(self, numbers: list[Any], point: Array) -> Float[Array, "2"]:
         loop = replace(combined(numbers, self.rest), self.box.values(point))

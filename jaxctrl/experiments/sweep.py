@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+from jax.tree_util import keystr
 from jaxtyping import PyTree
 
 from ..core.compiler.staging import Staged
@@ -133,9 +134,7 @@ def _experiment(programs: list[Staged], axes: list[Axis]) -> list[bytes]:
 def _table(programs: list[Staged], count: int) -> Watched:
     """Room for all results, by structure and case."""
     result, shape = programs[0].result, (len(programs), count)
-    forms = {
-        str(jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", p.result.value)) for p in programs
-    }
+    forms = {_form(program.result.value) for program in programs}
     if len(forms) > 1:
         raise ValueError(
             f"All cases must return the same shapes, but they give {' and '.join(forms)}."
@@ -143,6 +142,11 @@ def _table(programs: list[Staged], count: int) -> Watched:
     needed = prod(shape) * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(result))
     require_memory(needed, f"The result of {prod(shape):,} cases", "Return less from each.")
     return jax.tree.map(lambda leaf: np.zeros((*shape, *leaf.shape), leaf.dtype), result)
+
+
+def _form(value: PyTree) -> str:
+    leaves = jax.tree.leaves_with_path(value)
+    return ", ".join(f"{keystr(path)} {x.dtype}{list(x.shape)}".strip() for path, x in leaves)
 
 
 def _labelled(

@@ -71,3 +71,21 @@ CELLS = {"low": (-1, -1, -1), "high": (1, 1, 1), "shape": 2, "learn": True}
 def test_what_only_exists_in_samples_is_refused_by_name(loop, changes, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jc.simulate_continuous(jc.replace(loop, changes()), 1.0)
+
+
+def test_a_late_jump_in_float32_is_no_divergence():
+    def run(at):
+        controller = jc.PID(20, 5, 3, rate=50)
+        loop = jc.Loop(jc.plants.Pendulum(damping=0.1), controller, jc.Step(1, at=at), 0.01)
+        return np.array(jc.simulate_continuous(loop, 10.0).x)
+
+    for at in (1.005, 4.005, 8.005):
+        precise = run(at)
+        with jax.enable_x64(False):
+            assert_allclose(run(at), precise, atol=1e-3)
+
+
+def test_a_sampled_run_follows_on_from_a_continuous_one():
+    later = jc.simulate(LOOP, 0.5, after=jc.simulate_continuous(LOOP, 1.0))
+    assert_allclose(later.t, [1.1, 1.2, 1.3, 1.4, 1.5])
+    assert_allclose(later.error[0, 0], 5.4 * np.exp(-4.4), atol=1e-8)

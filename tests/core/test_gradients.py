@@ -21,6 +21,7 @@ def assert_gradients_match(loop, cost, paths=None):
 
 
 def test_every_number_in_a_loop_has_the_right_gradient(loop):
+    loop = jc.replace(loop, {"u0": 3})
     chain = [
         jc.LowPass(200),
         jc.Saturation(-20, 60),

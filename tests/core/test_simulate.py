@@ -251,3 +251,39 @@ def test_a_phase_portrait_shows_the_outputs_own_rate_whatever_the_order_of_the_s
     plant = jc.plants.CartPole()
     run = jc.simulate(jc.Loop(plant, jc.LQR(plant), 1, 0.01), 2.0)
     assert_allclose(run.plot_phase().lines[-1].get_xydata(), run.x[:, ::2], atol=2e-3)
+
+
+def test_continued_runs_save_the_rows_of_one_long_run_and_keep_their_dt(loop):
+    runs = [jc.simulate(loop, 0.025, save_every=10)]
+    for _ in range(2):
+        runs.append(jc.simulate(loop, 0.025, save_every=10, after=runs[-1]))
+    whole = jc.simulate(loop, 0.075, save_every=10)
+    for name in "tx":
+        assert_allclose(np.concatenate([getattr(run, name) for run in runs]), getattr(whole, name))
+    with pytest.raises(ValueError, match=r"cannot be continued with dt = 0\.005"):
+        jc.simulate(jc.replace(loop, {"dt": 0.005}), 1.0, after=whole)
+
+
+class Unusual(jc.Controller):
+    phasor: jax.Array
+    key: jax.Array
+    terms: int
+
+    def init(self, sample):
+        return jnp.inf  # Stands for "not yet".
+
+    def step(self, state, sample):
+        wave = sum(jnp.real(self.phasor * jnp.exp(1j * sample.t)) for _ in range(self.terms))
+        return sample.reference() * wave + jax.random.normal(self.key), state
+
+
+def test_complex_numbers_raw_keys_numpy_counts_and_infinite_markers_in_a_part():
+    key = jax.random.PRNGKey(0)
+    loop = jc.Loop(integrator(), Unusual(jnp.array(1 + 2j), key, np.int64(3)), 1, 0.1)
+
+    def last(size):
+        return jc.simulate(jc.replace(loop, {"reference": size}), 1.0).u[-1, 0]
+
+    wave = 3 * (np.cos(1) - 2 * np.sin(1))
+    assert jc.simulate(loop, 1.0).ok
+    assert_allclose(jax.value_and_grad(last)(1.0), (wave + jax.random.normal(key), wave))

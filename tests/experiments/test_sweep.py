@@ -181,3 +181,15 @@ def test_whole_trajectories_and_a_stability_map(loop):
     assert_allclose(data.x[0, 0], jc.simulate(loop, 1.0).x, atol=1e-10)
     assert data.error[1].isnull().all()
     assert data.ok.plot().get_array().tolist() == [[True, True], [False, False]]
+
+
+def test_a_loop_made_in_float64_can_be_swept_in_float32(loop):
+    masses = {"plant.m": [1.0, 2.0]}
+    precise = jc.sweep(squared_error, loop, masses)
+    with jax.enable_x64(False):
+        assert_allclose(jc.sweep(squared_error, loop, masses), precise, rtol=1e-2)
+
+
+def test_whole_runs_of_different_shapes_are_refused(loop):
+    with pytest.raises(ValueError, match=r"same shapes.*\[11\]"):
+        jc.sweep(lambda loop: jc.simulate(loop, 0.01), loop, {"dt": [1e-3, 2e-3]})

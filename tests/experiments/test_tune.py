@@ -139,3 +139,8 @@ def test_fitting_a_plant_to_a_measured_run_is_the_same_call():
         lambda loop: squared_error(loop, 10.0), loop, bounds, optimizer=optax.lbfgs(), steps=60
     ).loop.plant
     assert_allclose([plant.m, plant.damping, plant.k], [2, 0.6, 7], rtol=1e-4)
+
+
+def test_a_scenario_cannot_overwrite_what_is_tuned(loop):
+    with pytest.raises(ValueError, match="both tuned and set"):
+        jc.tune(jnp.sum, loop, {"plant.x0.0": (0, 1)}, scenarios={"plant.x0": [[0, 1], [1, 0]]})

@@ -18,6 +18,6 @@ step after `vmap` and `grad` have been applied, and hands XLA the form that runs
 
 from . import derivatives as _derivatives  # noqa: F401  (registers rules)
 from . import kernel as _kernel  # noqa: F401  (registers lowerings)
-from .primitive import scan
+from .primitive import scan, stayed_finite
 
-__all__ = ["scan"]
+__all__ = ["scan", "stayed_finite"]

@@ -18,7 +18,7 @@ from jax import lax
 from jax.interpreters import ad
 from jaxtyping import Array
 
-from .primitive import Scan, scan, scan_p
+from .primitive import Scan, scan, scan_p, stayed_finite
 from .program import Operation, Program, Value, shapes, size_in_bytes, trace
 
 # The most that one case may keep for its reverse pass, at each level of checkpoints.
@@ -54,21 +54,37 @@ def _push_forward(loop: Scan, operands: Sparse, tangents: Sparse) -> tuple[Array
         return jax.vmap(inner, axes, out_axes=-1, axis_size=size)(operands, tangents)
 
     fitting = max(_STORED_BYTES // max(size_in_bytes(loop.carry), 1), 16)
-    real = [i for i, value in enumerate(loop.step.outputs) if _is_real(value)]
+    moved = _moved(loop, tangents)
     if loop.length <= fitting:
         results = _storing_carries(loop)(*_merge(operands))
         stored = len(loop.step.outputs)
         results, carries = results[:stored], results[stored:]
-        tangents = _zero_if_diverged(loop, results, tangents)
-        return results, _tangent_run(loop, operands, carries, tangents, real)
+        tangents = _zero_if_diverged(loop, operands, results, tangents)
+        return results, _tangent_run(loop, operands, carries, tangents, moved)
 
     def run(varied: Sparse) -> tuple[Sparse, Arrays]:
         pieces = min(ceil(loop.length / fitting), fitting)
         results = _in_pieces(loop, _merge(operands, varied), loop.length // pieces)
-        return {i: results[i] for i in real}, results
+        return {i: results[i] for i in moved}, results
 
     _, linear, results = jax.linearize(run, {i: operands[i] for i in tangents}, has_aux=True)
-    return results, linear(_zero_if_diverged(loop, results, tangents))
+    return results, linear(_zero_if_diverged(loop, operands, results, tangents))
+
+
+def _moved(loop: Scan, tangents: Sparse) -> list[int]:
+    """The results that these tangents can reach. A part's own clock, say, needs no derivative."""
+    step = loop.step
+    sources = {step.inputs[position] for position in tangents}
+    while True:
+        reached = set(sources)
+        for operation in step.operations:
+            if operation.name != "stop_gradient" and not reached.isdisjoint(operation.inputs):
+                reached.update(filter(_is_real, operation.outputs))
+        more = {x for x, new in zip(loop.carry, step.outputs, strict=False) if new in reached}
+        if more <= sources:
+            carried = [i for i, x in enumerate(loop.carry) if x in sources]
+            return sorted({*carried, *(i for i, x in enumerate(step.outputs) if x in reached)})
+        sources |= more
 
 
 def _storing_carries(loop: Scan) -> Scan:
@@ -76,18 +92,17 @@ def _storing_carries(loop: Scan) -> Scan:
     return Scan(step, loop.length, (*loop.saved, *[range(loop.length)] * loop.carry_count))
 
 
-def _zero_if_diverged(loop: Scan, results: Arrays, tangents: Sparse) -> Sparse:
-    final = [array for array, value in zip(results, loop.carry, strict=False) if _is_real(value)]
-    finite = jnp.all(jnp.array([jnp.isfinite(array).all() for array in final], bool))
+def _zero_if_diverged(loop: Scan, operands: Sparse, results: Arrays, tangents: Sparse) -> Sparse:
+    finite = stayed_finite(_merge(operands)[loop.constant_count :], results[: loop.carry_count])
     return {position: jnp.where(finite, tangent, 0) for position, tangent in tangents.items()}
 
 
 def _tangent_run(
-    loop: Scan, operands: Sparse, carries: Arrays, tangents: Sparse, real: list[int]
+    loop: Scan, operands: Sparse, carries: Arrays, tangents: Sparse, moved: list[int]
 ) -> Sparse:
     first = loop.constant_count
-    carried = [i for i in real if i < loop.carry_count]
-    recorded = [i for i in real if i >= loop.carry_count]
+    carried = [i for i in moved if i < loop.carry_count]
+    recorded = [i for i in moved if i >= loop.carry_count]
 
     def step(carry: Sparse, index: Array) -> tuple[Sparse, Sparse]:
         point = operands | {first + i: _row(rows, index) for i, rows in enumerate(carries)}
@@ -95,7 +110,7 @@ def _tangent_run(
 
         def outputs(varied: Sparse) -> Sparse:
             results = loop.step(*_merge(point, varied), index)
-            return {i: jnp.asarray(results[i]) for i in real}
+            return {i: jnp.asarray(results[i]) for i in moved}
 
         _, changes = jax.jvp(outputs, ({i: point[i] for i in direction},), (direction,))
         return {i: changes[i] for i in carried}, {i: changes[i] for i in recorded}

@@ -21,6 +21,8 @@ from .scalars import ELEMENTWISE, REDUCTIONS
 def folded(program: Program) -> tuple[Program, list[Array]]:
     """An equivalent program, and the arrays that it takes before the inputs of this one."""
     captured: list[Array] = []
+    if not all(operation.outputs for operation in program.operations):
+        return program, captured  # Someone is debugging, and folding would drop their prints.
     for position in range(len(_scans(program))):
         for operation in _scans(program)[position : position + 1]:
             if not operation.params["loop"].batches and (plan := _Plan(program, operation)).totals:
@@ -74,6 +76,8 @@ class _Plan:
     totals: list[Operation] = field(default_factory=list)
     flag: Value | None = None
     """A streamed value may depend on one truth value that is only known at the end: `ok`."""
+    flagged: set[Value] = field(default_factory=set)
+    """The streams that do."""
 
     def __post_init__(self) -> None:
         self.loop: Scan = self.run.params["loop"]
@@ -92,7 +96,7 @@ class _Plan:
         return op.inputs[0] if op and is_repeated else value
 
     def _consider(self, op: Operation) -> None:
-        params = _params_for_one_row(op) if op.outputs else None
+        params = _params_for_one_row(op)
         if params is None or not (op.name in ELEMENTWISE or op.inputs[0] in self.streams):
             return
         if 0 in _removed_axes(op):
@@ -106,13 +110,18 @@ class _Plan:
             steps = steps[slice(*(entries[0] for entries in cut))]
         elif any(other not in (steps, lagged) for other in ranges):
             return
+        if op.outputs[0].aval.shape[0] != len(steps):
+            return  # A single row has been broadcast against something longer.
         late = {self._source(value) for value in op.inputs if value not in self.streams} & self.late
         is_flag = all(value.aval.shape == () and value.aval.dtype == bool for value in late)
         if op.name == "dot_general" and op.inputs[1] in self.late:
             return
         if is_flag and len({*late, self.flag} - {None}) <= 1 and op.outputs[0].aval.size:
+            is_flagged = bool(late) or not self.flagged.isdisjoint(op.inputs)
             self.flag = late.pop() if late else self.flag
             self.streams[op.outputs[0]] = steps
+            if is_flagged:
+                self.flagged.add(op.outputs[0])
             self.row_operations.append(op._replace(params=params))
 
     def evaluate(self, *inputs: Array) -> list[Array]:
@@ -123,7 +132,7 @@ class _Plan:
         operations = [op for op in self.program.operations if op.outputs[0] in self.late]
         # A total's place in the program is taken by a choice between its two outcomes.
         remaining = tuple(
-            op._replace(inputs=(self.flag,) if self._is_flagged(op.inputs[0]) else ())
+            op._replace(inputs=(self.flag,) if op.inputs[0] in self.flagged else ())
             if op.outputs[0] in totals
             else op
             for op in operations
@@ -145,12 +154,6 @@ class _Plan:
 
         return replace(after, inputs=tuple(known))(*known.values(), apply=apply)
 
-    def _is_flagged(self, value: Value) -> bool:
-        op = self.producers.get(value)
-        if op is None or op is self.run or value not in self.streams:
-            return self.flag is not None and self._source(value) is self.flag
-        return any(map(self._is_flagged, op.inputs))
-
     def _scan(self, known: dict[Value, Any], stored: list[int]) -> tuple[Any, Any, Any]:
         loop = self.loop
         operands = [known[value] for value in self.run.inputs]
@@ -167,7 +170,7 @@ class _Plan:
                 now = {v: jnp.asarray(row)[None] for v, row in zip(self.rows, rows, strict=True)}
                 self._fill_rows(now, known, held, flag, index)
                 for key, op in enumerate(self.totals):
-                    if flag or self._is_flagged(op.inputs[0]):
+                    if flag or op.inputs[0] in self.flagged:
                         steps = self.streams[op.inputs[0]]
                         (part,) = op.bind(now[op.inputs[0]])
                         totals[key, flag] = _added(op, totals.get((key, flag)), part, steps, index)

@@ -22,7 +22,7 @@ from jax.extend.core import jaxpr_as_fun, jaxprs_in_params
 from jax.interpreters import mlir
 from jaxtyping import Array
 
-from .primitive import Scan, scan_p
+from .primitive import Scan, result_types, scan_p
 from .program import Operation, Value, size_in_bytes
 from .scalars import ELEMENTWISE, MOVES, REDUCTIONS, Scalars, is_split, join, objects, split
 from .simplify import simplified
@@ -213,6 +213,8 @@ def _lower(*operands: Array, loop: Scan, on_cpu: bool) -> list[Array]:
     operands = (*captured, *operands)
     count = prod(batch.size for batch in batches)
     results: list[Array] = []
+    if not count:
+        return [jnp.zeros(result.shape, result.dtype) for result in result_types(loop=loop)]
     for width in _widths(loop, count) if on_cpu and count > 1 else [count]:
         results, is_kernel = _run_in_tiles(loop, operands, width, on_cpu)
         if is_kernel:

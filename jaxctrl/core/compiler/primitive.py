@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import batching, partial_eval
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Bool, PyTree
 
 from .program import Program, Value, trace
 
@@ -69,7 +69,7 @@ def scan(
 ) -> tuple[PyTree, PyTree]:
     """Run `carry, row = step(carry, index)`. Return the last carry and the rows of `saved` steps.
 
-    `saved` is one range of steps, or one for each leaf of the row. A run whose carry ends
+    `saved` is one range of steps, or one for each leaf of the row. A run whose carry turns
     non-finite has the derivative zero, so that it cannot spoil a gradient summed over a batch.
     """
     saved = range(length) if saved is None else saved
@@ -84,6 +84,15 @@ def scan(
     prelude, body = _hoisted(traced.program, len(traced.captured))
     results = Scan(body, length, tuple(saved))(*prelude(*traced.captured), *jax.tree.leaves(carry))
     return jax.tree.unflatten(jax.tree.structure(traced.result), results)
+
+
+def stayed_finite(start: PyTree, end: PyTree) -> Bool[Array, ""]:
+    """Whether no number has turned NaN or infinite. A marker that began infinite may stay so."""
+    pairs = zip(jax.tree.leaves(start), jax.tree.leaves(end), strict=True)
+    kept = [
+        (jnp.isfinite(b) | (a == b)).all() for a, b in pairs if jnp.issubdtype(b.dtype, jnp.inexact)
+    ]
+    return jnp.array(kept, bool).all()
 
 
 def _hoisted(step: Program, constant_count: int) -> tuple[Program, Program]:
@@ -104,8 +113,7 @@ def _run(*operands: Array, loop: Scan) -> list[Array]:
     return loop(*operands)
 
 
-@scan_p.def_abstract_eval
-def _result_types(*_operands: Any, loop: Scan) -> list[Any]:
+def result_types(*_operands: Any, loop: Scan) -> list[Any]:
     cases = tuple(batch.size for batch in loop.batches)
     leading = [()] * loop.carry_count + [(len(steps),) for steps in loop.saved]
     return [
@@ -160,5 +168,6 @@ def _drop_unused(wanted: list[bool], *arguments: Any) -> tuple[list[bool], Any]:
     )
 
 
+scan_p.def_abstract_eval(result_types)
 batching.primitive_batchers[scan_p] = _batch
 partial_eval.dce_rules[scan_p] = _drop_unused

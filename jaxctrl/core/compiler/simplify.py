@@ -179,6 +179,11 @@ def _scatter(combine: Callable[[Array, Array], Array]) -> Callable[..., Results]
     return rule
 
 
+def _set(*arrays: Array, update_jaxpr: Any, **params: Any) -> Results:
+    """`.at[].set`. With a function to update by, the same primitive is `.at[].apply`."""
+    return _scatter(lambda _, new: new)(*arrays, **params) if update_jaxpr is None else None
+
+
 _RULES: dict[str, Callable[..., Results]] = {
     "closed_call": _call("call_jaxpr"),
     "custom_jvp_call": _call("call_jaxpr"),
@@ -191,7 +196,7 @@ _RULES: dict[str, Callable[..., Results]] = {
     "dot_general": _dot,
     "reduce_sum": _sum,
     "gather": _gather,
-    "scatter": _scatter(lambda _, new: new),
+    "scatter": _set,
     "scatter-add": _scatter(jnp.add),
     "sort": matrices.sort,
 }

@@ -31,9 +31,10 @@ class Staged:
     """
 
     def __init__(self, function: Callable[..., PyTree], shared: PyTree, case: PyTree) -> None:
+        shared = jax.tree.map(_current, shared)
         program, captured, self.result, _ = trace(function, shared, case)
         self._program, constants = _optimised(_Fingerprinted(program))
-        self._shared = [*constants, *captured, *jax.tree.leaves(shared)]
+        self._shared = [*constants, *map(_current, captured), *jax.tree.leaves(shared)]
         varying = self._program.depending_on(self._program.inputs[len(self._shared) :])
         self.bytes_per_case = max(size_in_bytes(varying & self._program.used()), 1)
 
@@ -67,6 +68,14 @@ class Staged:
             is_key = jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
             digest.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
         return digest.digest()
+
+
+def _current(array: Any) -> Any:
+    """An array in JAX's present precision, which may have changed since it was made."""
+    if not (isinstance(array, jax.Array) and isinstance(array.dtype, np.dtype)):
+        return array
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+    return array if dtype == array.dtype else np.asarray(array, dtype)
 
 
 def _placed(leaves: list[Any], mesh: Mesh, spec: P) -> list[Any]:

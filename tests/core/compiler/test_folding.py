@@ -1,5 +1,7 @@
 """A cost that is added up inside the loop equals the same cost on the stored run."""
 
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +26,7 @@ FOLDED = {
     "settling": lambda run: jnp.max(jnp.where(abs(run.error[:, 0]) > 0.05, run.t, 0)),
     "counting": lambda run: (abs(run.error) > 0.05).sum(),
     "all": lambda run: jnp.isfinite(run.error).all(),
+    "deep": lambda run: reduce(lambda s, _: (s + run.error**2 / s) / 2, range(40), 1.0).sum(),
     "one row": lambda run: run.error[500, 0] + run.x[3].sum(),
 }
 STORED = {
@@ -33,6 +36,8 @@ STORED = {
     "rows too": lambda run: run.error[::100] / run.u.max(),
     "across time": lambda run: (run.error.T @ run.error)[0] + run.t @ run.u,
     "last row": lambda run: run.error[-1],
+    "one row against several": lambda run: ((run.x[-1:] - np.eye(3, 4)) ** 2).sum(1).min(),
+    "one row against time": lambda run: (run.y[5:6, :1] * jnp.exp(-run.t[:, None])).mean(),
 }
 
 
@@ -61,7 +66,7 @@ def test_folding_changes_no_result(costs):
 
 
 def test_folded_costs_store_nothing():
-    assert staged(FOLDED, 100.0)[1].bytes_per_case < 2000
+    assert staged(FOLDED, 100.0)[1].bytes_per_case < 4000
 
 
 def test_two_runs_in_one_cost():
@@ -73,6 +78,18 @@ def test_two_runs_in_one_cost():
         return (first.error**2).sum() + (second.error * first.x).sum() + second.u.max()
 
     assert_allclose(jc.sweep(cost, loop, {"controller.gain": [2.0]})[0], cost(loop), rtol=1e-12)
+
+
+def test_a_cost_may_print():
+    seen = []
+
+    def cost(loop):
+        total = jc.simulate(loop, 1.0).u.sum()
+        jax.debug.callback(seen.append, total)
+        return total
+
+    result = jc.sweep(cost, jc.Loop(integrator(), Feedforward(), 0, 0.1), {"reference": [1, 2]})
+    assert_allclose([result, sorted(seen)], [[11, 22]] * 2)
 
 
 def test_a_million_terms_keep_their_digits_in_float32(float32):

@@ -59,6 +59,27 @@ BODIES = {
 }
 
 
+def test_a_function_applied_at_an_index():
+    assert_same(lambda f: f, lambda x, k: x.at[k % 3].apply(jnp.cos), 0.3, START)
+
+
+@pytest.mark.parametrize("transform", [jax.grad, jax.jacfwd, jax.hessian])
+def test_a_state_that_no_parameter_moves_is_not_differentiated(transform):
+    def total(scanner, gain):
+        def step(state, _):
+            x, clock = state
+            whole = lax.while_loop(lambda n: n < clock, lambda n: n + 1, 0.0)
+            return (gain * jnp.sin(x) + jnp.sqrt(clock) + whole, clock + 0.3), x
+
+        return scanner(step, (jnp.ones(()), jnp.zeros(())), 9, range(9))[1].sum()
+
+    assert_allclose(*(transform(total, 1)(scanner, 0.7) for scanner in (ours, theirs)))
+
+
+def test_an_empty_batch():
+    assert jax.vmap(run(ours, BODIES["solve"]), (0, None))(np.zeros(0), START).shape == (0,)
+
+
 def ours(step, carry, length, saved):
     return scan(step, carry, length, saved)
 
