@@ -1,11 +1,15 @@
 """Optimal gains of linear systems, differentiable in every matrix."""
 
+import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 Square = Float[Array, "states states"]
 Tall = Float[Array, "states inputs"]
+Wide = Float[Array, "rows states"]
+System = tuple[Square, Tall, Square]
 
 # Each doubling squares the horizon's contraction, so these cover 2^48 samples.
 _DOUBLINGS = 48
@@ -13,8 +17,7 @@ _DOUBLINGS = 48
 
 def discrete_gain(A: Square, B: Tall, Q: Square, R: Array) -> Float[Array, "inputs states"]:
     """The K of u = −K x that minimises Σ xᵀQx + uᵀRu."""
-    P = doubled(A, B @ jnp.linalg.solve(R, B.T), Q)
-    return jnp.linalg.solve(R + B.T @ P @ B, B.T @ P @ A)
+    return _gain(A, B, _cost_to_go(A, _per_unit_cost(B, R), Q), R)
 
 
 def continuous_gain(A: Square, B: Tall, Q: Square, R: Array) -> Float[Array, "inputs states"]:
@@ -24,15 +27,68 @@ def continuous_gain(A: Square, B: Tall, Q: Square, R: Array) -> Float[Array, "in
     shift = 2 * norm_a + jnp.sqrt(norm_gq)
     inverse = jnp.linalg.inv(A - shift * identity)
     W = 2 * shift * jnp.linalg.inv(A - shift * identity + G @ inverse.T @ Q)
-    return jnp.linalg.solve(R, B.T @ doubled(identity + W, W @ G @ inverse.T, W.T @ Q @ inverse))
+    pushed = inverse @ B
+    inputs = _per_unit_cost(pushed, (R + pushed.T @ Q @ pushed) / (2 * shift))
+    return jnp.linalg.solve(R, B.T @ _cost_to_go(identity + W, inputs, W.T @ Q @ inverse))
 
 
-def doubled(A: Square, G: Square, H: Square) -> Square:
-    """The solution of P = H + AᵀP(I + GP)⁻¹A, by the structure-preserving doubling algorithm."""
+def cost_root(A: Square, B: Tall, C: Wide, doublings: int = _DOUBLINGS) -> Square:
+    """The E with which ‖E x‖² is the least Σ ‖C x‖² + ‖u‖² over 2^`doublings` samples.
+
+    This is the structure-preserving doubling algorithm, on square roots. On BBᵀ and CᵀC themselves,
+    rounding acts like a further input, and in float32 a gain can get the wrong sign.
+    """
+    n = len(A)
 
     def double(_: Array, matrices: tuple[Square, Square, Square]) -> tuple[Square, Square, Square]:
-        A, G, H = matrices
-        WA, WG = jnp.split(jnp.linalg.solve(jnp.eye(len(A)) + G @ H, jnp.hstack([A, G])), 2, axis=1)
-        return A @ WA, G + A @ WG @ A.T, H + A.T @ H @ WA
+        A, F, E = matrices
+        # With M = E Fᵀ, the blocks of this hold the roots of (I + MᵀM)⁻¹ and (I + MMᵀ)⁻¹.
+        basis = jnp.linalg.qr(jnp.block([[E @ F.T, jnp.eye(n)], [jnp.eye(n), -F @ E.T]]))[0]
+        pushed, seen = A @ F.T @ basis[n:, :n], E @ A
+        A = A @ A - pushed @ (basis[:n, :n].T @ seen)
+        return A, _root(F, pushed.T), _root(E, basis[:n, n:].T @ seen)
 
-    return lax.fori_loop(0, _DOUBLINGS, double, (A, G, H))[2]
+    return lax.fori_loop(0, doublings, double, (A, _root(B.T), _root(C)))[2]
+
+
+def _root(*blocks: Wide) -> Square:
+    """A square root of the sum of their squares, with the full rank that a derivative needs."""
+    rows = jnp.vstack(blocks)
+    sizes = jnp.linalg.norm(lax.stop_gradient(rows), axis=0)
+    floor = jnp.maximum(jnp.finfo(rows.dtype).eps * sizes, 1e-15)
+    return jnp.linalg.qr(jnp.vstack([rows, jnp.diag(floor)]), mode="r")
+
+
+def _per_unit_cost(B: Tall, R: Array) -> Tall:
+    return solve_triangular(jnp.linalg.cholesky(R), B.T, lower=True).T
+
+
+def _gain(A: Square, B: Tall, P: Square, R: Array) -> Float[Array, "inputs states"]:
+    return jnp.linalg.solve(R + B.T @ P @ B, B.T @ P @ A)
+
+
+@jax.custom_jvp
+def _cost_to_go(A: Square, B: Tall, Q: Square) -> Square:
+    """The P with which xᵀPx is the least Σ xᵀQx + uᵀu."""
+    sizes = jnp.sqrt(abs(Q.diagonal()))
+    unit = jnp.where(sizes > 0, sizes, 1)
+    weights, directions = jnp.linalg.eigh(Q / jnp.outer(unit, unit))
+    E = cost_root(A, B, jnp.sqrt(jnp.maximum(weights, 0))[:, None] * directions.T * sizes)
+    return E.T @ E
+
+
+@_cost_to_go.defjvp
+def _cost_to_go_changes(system: System, changes: System) -> tuple[Square, Square]:
+    """The root of a singular Q has no derivative. P has: it is stationary in the gain."""
+    A, B, _ = system
+    P = _cost_to_go(*system)
+    K = _gain(A, B, P, jnp.eye(B.shape[1]))
+
+    def one_step(A: Square, B: Tall, Q: Square) -> Square:
+        return (Q + Q.T) / 2 + (A - B @ K).T @ P @ (A - B @ K)
+
+    def add_later_steps(total: Square, power: Square) -> tuple[Square, None]:
+        return total + power.T @ total @ power, None
+
+    powers = lax.scan(lambda power, _: (power @ power, power), A - B @ K, length=_DOUBLINGS)[1]
+    return P, lax.scan(add_later_steps, jax.jvp(one_step, system, changes)[1], powers)[0]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import diffrax
 import equinox as eqx
@@ -68,7 +68,8 @@ class _Steps(diffrax.PIDController):
     """
 
     def adapt_step_size(self, t0: Any, t1: Any, y0: Any, *rest: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
-        shortest = jnp.maximum(2 * jnp.finfo(t1.dtype).eps * lax.stop_gradient(t1), self.dtmin)
+        resolution = 2 * jnp.finfo(t1.dtype).eps * lax.stop_gradient(t1)
+        shortest = jnp.maximum(resolution, cast(float, self.dtmin))
         limited = eqx.tree_at(lambda steps: steps.dtmin, self, shortest)
         *step, result = diffrax.PIDController.adapt_step_size(limited, t0, t1, y0, *rest)
         results = diffrax.RESULTS

@@ -60,11 +60,14 @@ class _Errors:
     """
 
     def __init__(self, system: Linear, order: int) -> None:
-        from scipy.linalg import solve_continuous_lyapunov
+        from scipy.linalg import matrix_balance, solve_continuous_lyapunov
 
-        self.A, B, C = (np.asarray(matrix, float) for matrix in (system.A, system.B, system.C))
+        A, B, C = (np.asarray(matrix, float) for matrix in (system.A, system.B, system.C))
+        # The companion form of a fast system has entries that are many orders of magnitude apart.
+        self.A, (scales, _) = matrix_balance(A, permute=False, separate=True)
+        B, C = B / scales[:, None], C * scales
         self.B, self.gramian = B, solve_continuous_lyapunov(self.A.T, -C.T @ C)
-        sizes = abs(np.linalg.eigvals(self.A))
+        sizes = np.abs(np.linalg.eigvals(self.A))
         self.grid = np.geomspace(sizes.min() / 20, sizes.max() * 20, _POINTS)
         self.on_grid = self(self.grid, order)
 

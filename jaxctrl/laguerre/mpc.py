@@ -1,16 +1,14 @@
 """Model predictive control whose moves are a Laguerre expansion."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from ..controllers.operating_point import checked
-from ..controllers.riccati import doubled
 from ..core.controller import Controller
 from ..core.equilibrium import equilibrium
 from ..core.numbers import concrete, whole_number
@@ -19,6 +17,7 @@ from ..core.plant import Plant
 from ..core.sample import Sample
 from ..core.state_space import state_space
 from .discrete import DiscreteLaguerre
+from .prediction import Cost, Prediction, lengths
 from .quadratic import nearest
 
 # Limits are checked at each of the first samples of the horizon, and then ever more sparsely.
@@ -38,16 +37,6 @@ class Memory(NamedTuple):
     u: Float[Array, " inputs"]
 
 
-class _Prediction(NamedTuple):
-    """The augmented model, and its outputs over the horizon as `free` x + `forced` η."""
-
-    A: Float[Array, "augmented augmented"]
-    B: Float[Array, "augmented inputs"]
-    moves: Float[Array, "horizon inputs variables"]
-    free: Float[Array, "horizon outputs augmented"]
-    forced: Float[Array, "horizon outputs variables"]
-
-
 class LaguerreMPC(Controller):
     """Offset-free predictive control, with the future moves Δu(k + m) = L(m)ᵀη.
 
@@ -59,6 +48,8 @@ class LaguerreMPC(Controller):
         pole: How slowly the moves decay, from 0 to 1. With `order` it sets their shape.
         Q: The weight of each tracked output's error.
         R: The weight of each input's moves.
+        terminal: Add what the best moves would cost after the horizon. Without that, a horizon
+            shorter than a delay or an inverse response loses the plant.
         u_rate: The most that the input may change per second.
         y_min: A limit on every output of the model, or on each, with infinities for none.
         noise: The observer's guess of the measurement noise, relative to what a unit step of the
@@ -71,6 +62,7 @@ class LaguerreMPC(Controller):
     horizon: int = eqx.field(static=True, default=100)
     Q: Vector = 1.0
     R: Vector = 0.1
+    terminal: bool = eqx.field(static=True, default=True, kw_only=True)
     u_min: Vector = eqx.field(default=-np.inf, kw_only=True)
     u_max: Vector = eqx.field(default=np.inf, kw_only=True)
     u_rate: Vector = eqx.field(default=np.inf, kw_only=True)
@@ -102,11 +94,11 @@ class LaguerreMPC(Controller):
     def gain(self, dt: float, tracked: int | None = None) -> Float[Array, "inputs augmented"]:
         """The K of Δu = −K (Δx, y − r) while no limit binds. By default all outputs are tracked."""
         prediction = self._prediction(dt)
-        root, pull = self._cost(prediction, tracked or prediction.free.shape[1])
-        return prediction.moves[0] @ solve_triangular(root.T, pull)
+        factor, pull = self._cost(prediction, tracked or prediction.free.shape[1])
+        return prediction.moves[0] @ solve_triangular(factor, pull)
 
     def init(self, sample: Sample) -> Memory:
-        A, B, _, free, _ = self._prediction(sample.dt)
+        A, B, _, free, *_ = self._prediction(sample.dt)
         counts = dict.fromkeys(("R", "u_min", "u_max", "u_rate"), B.shape[1])
         counts |= {"Q": len(sample.reference()), "y_min": len(sample.y), "y_max": len(sample.y)}
         if free.shape[1] != len(sample.y):
@@ -126,63 +118,34 @@ class LaguerreMPC(Controller):
         prediction = self._prediction(sample.dt)
         estimate = state.estimate + prediction.B @ sample.cut
         last = state.u + sample.cut
-        estimate += self._observer(prediction) @ (sample.y - estimate[-outputs:])
+        estimate += prediction.observer(self.noise) @ (sample.y - estimate[-outputs:])
         last = jnp.clip(last, self.u_min, self.u_max)
 
-        # In the variables z = rootᵀη the cost is the squared distance from its free minimum.
-        root, pull = self._cost(prediction, len(reference))
+        # In the variables z = factor η the cost is the squared distance from its free minimum.
+        factor, pull = self._cost(prediction, len(reference))
         error = estimate - jnp.pad(reference, (len(estimate) - outputs, outputs - len(reference)))
-        G, h = self._limits(prediction, root, estimate, last, sample.dt)
-        best = jnp.pad(-pull @ error, (0, G.shape[1] - len(root)))
-        sizes = _lengths(G)
-        z = nearest(best, G / sizes[:, None], jnp.minimum(h, _UNLIMITED) / sizes)[: len(root)]
-        move = solve_triangular(root, prediction.moves[0].T, lower=True).T @ z
+        G, h = self._limits(prediction, factor, estimate, last, sample.dt)
+        best = jnp.pad(-pull @ error, (0, G.shape[1] - len(factor)))
+        sizes = lengths(G)
+        z = nearest(best, G / sizes[:, None], jnp.minimum(h, _UNLIMITED) / sizes)[: len(factor)]
+        move = solve_triangular(factor, prediction.moves[0].T, trans="T").T @ z
 
         reach = self.u_rate * sample.dt
         u = jnp.clip(last + jnp.clip(move, -reach, reach), self.u_min, self.u_max)
         return u, Memory(prediction.A @ estimate + prediction.B @ (u - last), u)
 
-    def _prediction(self, dt: float) -> _Prediction:
-        point = equilibrium(self.model, self.x_eq, self.u_eq)
-        A, B, C = state_space(self.model, *point, dt)
-        (states, inputs), outputs = B.shape, len(C)
-        A = jnp.block([[A, jnp.zeros((states, outputs))], [C @ A, jnp.eye(outputs)]])
-        B = jnp.vstack([B, C @ B])
+    @eqx.filter_jit
+    def _prediction(self, dt: float) -> Prediction:
+        model = state_space(self.model, *equilibrium(self.model, self.x_eq, self.u_eq), dt)
         functions = DiscreteLaguerre(self.order, self.pole)(self.horizon)
-        moves = jnp.einsum("ij,mn->mijn", jnp.eye(inputs), functions).reshape(
-            self.horizon, inputs, -1
-        )
+        return Prediction.of(model, functions, stops_early=self.terminal)
 
-        def advance(carry: tuple[Array, Array], move: Array) -> tuple[Any, Any]:
-            free, forced = carry[0] @ A, A @ carry[1] + B @ move
-            return (free, forced), (free, forced[states:])
-
-        start = jnp.eye(outputs, len(A), states), jnp.zeros((len(A), moves.shape[2]))
-        return _Prediction(A, B, moves, *lax.scan(advance, start, moves)[1])
-
-    def _cost(self, prediction: _Prediction, tracked: int) -> tuple[Array, Array]:
-        """For ½ηᵀΩη + ηᵀΨx: the Cholesky factor of Ω, and Ψ divided by it."""
-        free = prediction.free[:, :tracked]
-        forced = prediction.forced[:, :tracked]
-        weighted = self.Q[:, None] * forced
-        effort = jnp.repeat(jnp.broadcast_to(self.R, prediction.B.shape[1]), self.order)
-        root = jnp.linalg.cholesky(jnp.einsum("moi,moj->ij", weighted, forced) + jnp.diag(effort))
-        return root, solve_triangular(root, jnp.einsum("moi,moj->ij", weighted, free), lower=True)
-
-    def _observer(self, prediction: _Prediction) -> Float[Array, "augmented outputs"]:
-        """The steady Kalman gain for disturbances that wander at the inputs and at the outputs."""
-        A = prediction.A
-        B = prediction.B
-        outputs = prediction.free.shape[1]
-        C = jnp.eye(outputs, len(A), len(A) - outputs)
-        scales = _output_scales(prediction)
-        wander = B @ B.T + (C.T * (0.01 * scales) ** 2) @ C
-        noise = jnp.diag((self.noise * scales) ** 2)
-        P = doubled(A.T, C.T @ jnp.linalg.solve(noise, C), wander)
-        return jnp.linalg.solve(C @ P @ C.T + noise, C @ P).T
+    def _cost(self, prediction: Prediction, tracked: int) -> Cost:
+        R = jnp.broadcast_to(self.R, prediction.B.shape[1])
+        return prediction.cost(jnp.broadcast_to(self.Q, tracked), R, has_tail=self.terminal)
 
     def _limits(
-        self, prediction: _Prediction, root: Array, estimate: Array, last: Array, dt: float
+        self, prediction: Prediction, factor: Array, estimate: Array, last: Array, dt: float
     ) -> tuple[Array, Array]:
         """G and h of G (z, slacks) ≤ h."""
         checks = np.unique(np.geomspace(1, self.horizon, _CHECKS).round().astype(int)) - 1
@@ -203,14 +166,14 @@ class LaguerreMPC(Controller):
                 reachable = jnp.maximum(sign * limit, nearest_free - span)
                 limits.append((sign * forced, reachable - sign * free))
 
-        G = jnp.concatenate([rows.reshape(-1, len(root)) for rows, _ in limits])
+        G = jnp.concatenate([rows.reshape(-1, len(factor)) for rows, _ in limits])
         h = jnp.concatenate(
             [jnp.broadcast_to(room, rows.shape[:2]).ravel() for rows, room in limits]
         )
-        G = solve_triangular(root, G.T, lower=True).T
+        G = solve_triangular(factor, G.T, trans="T").T
         if len(G) == hard:
             return G, h
-        scales = _output_scales(prediction)
+        scales = prediction.output_scales
         size = jnp.sqrt(
             _HARDNESS * self.horizon * jnp.sum(self.Q * scales[: len(self.Q)] ** 2) + self.R.sum()
         )
@@ -218,14 +181,3 @@ class LaguerreMPC(Controller):
         slacks = jnp.kron(stretch, jnp.diag(-scales / size))
         slacks = jnp.tile(slacks, ((len(G) - hard) // len(slacks), 1))
         return jnp.hstack([G, jnp.pad(slacks, ((hard, 0), (0, 0)))]), h
-
-
-def _lengths(rows: Array) -> Array:
-    squares = jnp.sum(rows**2, axis=-1)
-    return jnp.sqrt(jnp.where(squares > 1e-30, squares, 1))
-
-
-def _output_scales(prediction: _Prediction) -> Float[Array, " outputs"]:
-    """The most that a unit step of the inputs does to each output within the horizon."""
-    steps = (prediction.free @ prediction.B).transpose(1, 0, 2)
-    return _lengths(abs(steps).max(axis=1))

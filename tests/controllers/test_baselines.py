@@ -56,6 +56,27 @@ def test_lqr_gains_match_python_control(seed, scale):
     )
 
 
+def test_lqr_gains_keep_their_digits_in_float32(float32):
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        A, B = rng.normal(size=(4, 4)), 30 * rng.normal(size=(4, 1))
+        found = gains(A, B, np.eye(4), np.full(1, 0.1))
+        sampled = control.ss(A, B, np.eye(4), 0).sample(0.05)
+        expected = control.lqr(A, B, np.eye(4), 0.1)[0], control.dlqr(sampled, np.eye(4), 0.1)[0]
+        assert np.linalg.norm(np.subtract(found, expected)) < 5e-3 * np.linalg.norm(expected)
+
+
+def test_lqr_gains_have_derivatives_in_weights_and_entries_that_are_zero():
+    @jax.jit
+    def total(x):
+        A = jax.numpy.array([[0, 1], [x[0], -1]])
+        return sum(K.sum() for K in gains(A, x[1:3, None], x[3:5], x[5:]))
+
+    x = np.array([0, 0, 1, 2, 0, 0.3])
+    one_sided = [(total(x + step) - total(x)) / 1e-6 for step in 1e-6 * np.eye(6)]
+    assert_allclose(jax.grad(total)(x), one_sided, rtol=1e-4)
+
+
 def test_lqr_balances_the_pole_follows_a_reference_and_has_gradients():
     plant = jc.plants.CartPole(x0=(0, 0.2, 0, 0))
     loop = jc.Loop(plant, jc.LQR(plant, [10, 10, 1, 1], 0.1), jc.Sine(0.2, 0.5) + 1, 0.01)

@@ -137,3 +137,9 @@ def test_discrete_functions_match_their_transforms(pole):
 def test_bad_input_names_the_cause(use, message):
     with pytest.raises(ValueError, match=message):
         use()
+
+
+def test_the_best_pole_of_a_fast_system_is_that_of_a_slow_one_scaled():
+    slow, fast = (signal.butter(6, rate, analog=True) for rate in (1, 1e4))
+    poles = [laguerre.best_pole(8, *system).pole for system in (slow, fast)]
+    assert_allclose(poles[1], 1e4 * poles[0], rtol=1e-5)

@@ -18,17 +18,60 @@ RICCATI = np.array([15.2520519301, 3.2173677782, 2.6500239049])
 
 def test_the_gain_matches_the_table_and_converges_to_the_riccati_gain():
     def gain(order):
-        return jc.LaguerreMPC(study.plant(), order, pole=0.7, horizon=100, R=0.1).gain(0.1)[0]
+        return jc.LaguerreMPC(
+            study.plant(), order, pole=0.7, horizon=100, R=0.1, terminal=False
+        ).gain(0.1)[0]
 
     assert_allclose(gain(4), [14.8524963054, 3.1496635059, 2.5819800909], rtol=1e-9)
     assert_allclose(np.linalg.norm(gain(8) - RICCATI) / np.linalg.norm(RICCATI), 4.2e-4, rtol=0.05)
     assert_allclose(gain(20), RICCATI, rtol=3e-9)
 
 
+def test_the_cost_after_the_horizon_gives_the_riccati_gain_with_a_short_one():
+    gain = jc.LaguerreMPC(study.plant(), order=3, pole=0, horizon=3).gain(0.1)[0]
+    assert_allclose(gain, RICCATI, rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("num", "den"),
+    [([100], [1, 0, 0]), ([1000], [1, 0, 0]), ([1], [1, 0, -9.81]), ([-0.1, 0.01], [1, 0.2, 0.01])],
+)
+def test_integrating_unstable_and_inverse_responses_by_default_in_float32(float32, num, den):
+    plant = jc.plants.Linear.from_transfer_function(num, den)
+    run = jc.simulate(jc.Loop(plant, jc.LaguerreMPC(plant), 1, 0.1), 200.0)
+    assert abs(run.error[-100:]).max() < 1e-4
+
+
+def test_a_slow_zero_on_the_right_gets_the_same_gain_in_float32():
+    def gain():
+        plant = jc.plants.Linear.from_transfer_function([100, -5], [1, 3, 4, 2])
+        return np.array(jc.LaguerreMPC(plant).gain(0.1))
+
+    precise = gain()
+    with jax.enable_x64(False):
+        assert_allclose(gain(), precise, rtol=0.01)
+
+
+def test_a_delay_longer_than_the_horizon():
+    rng = np.random.default_rng(0)
+    u = rng.normal(size=600)
+    model = jc.identify(u, signal.lfilter(np.r_[np.zeros(25), 0.2], [1, -0.8], u), 1)
+    run = jc.simulate(jc.Loop(model, jc.LaguerreMPC(model, horizon=10), 1, 1), 150.0)
+    assert abs(run.error[-20:]).max() < 1e-4
+
+
+def test_more_tracked_outputs_than_inputs_settle_at_the_best_compromise(float32):
+    plant = jc.plants.Linear([[-1, 0], [0, -2]], [[1], [1]])
+    run = jc.simulate(jc.Loop(plant, jc.LaguerreMPC(plant), [1, 1], 0.1), 30.0)
+    assert_allclose(run.u[-20:], 1.5 / 1.25, rtol=0.01)
+
+
 def test_constrained_moves_match_an_independent_solver():
     """SLSQP on the problem as it is defined, with predictions by plain simulation."""
     horizon, order, plant = 12, 4, study.plant()
-    controller = jc.LaguerreMPC(plant, order, 0.6, horizon, u_min=-1, u_max=3, u_rate=12)
+    controller = jc.LaguerreMPC(
+        plant, order, 0.6, horizon, u_min=-1, u_max=3, u_rate=12, terminal=False
+    )
     run = jc.simulate(jc.Loop(plant, controller, jc.Step(1) + jc.Step(-1.2, at=2), 0.1), 4.0)
     system = signal.cont2discrete(
         (*map(np.array, (plant.A, plant.B, plant.C)), np.zeros((1, 1))), 0.1
