@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
@@ -14,6 +15,8 @@ from .regression import Fit, Record
 FEWEST_SAMPLES = 40
 _MOST_INPUTS = 32
 _FOLDS = 5
+_LONG_DELAY = 10
+_CLOSER = 0.9
 
 
 class PoorFitWarning(UserWarning):
@@ -42,24 +45,24 @@ def identify(
     u, y, dt = columns(u, "u"), columns(y, "y"), seconds(dt, "dt")
     _require_usable(u, y, names or [*(f"u column {i}" for i in range(u.shape[1])), "y"])
     require_memory(24 * search.HIGHEST_ORDER * (u.size + y.size), "This record", "Use part of it.")
-    # An input that starts on a plateau was probably on it before.
-    levels = np.where(u[0] == u[1], u[0], u.mean(0))
-    record = Record(((u - levels) / u.std(0)).T.copy(), (y[:, 0] - y.mean()) / y.std())
     half = len(y) // 2
-
-    if record.u[:, :half].std(1).min() > 0.1 and record.y[half:].std() > 0.1:
-        first = search.best_fit(Record(record.u[:, :half], record.y[:half]))
+    halves = *(u[:half].std(0) / u.std(0)), y[:half].std() / y.std(), y[half:].std() / y.std()
+    if min(halves) > 0.1:
+        first, levels = _searched(u, y, half)
+        record = _record(u, y, levels)
         predicted = first.weights @ first.structure.regressors(record)
-        score = (
-            _fit(record.y[half:], predicted[half:]),
-            "fitted on the first half, judged on the second",
-        )
-        is_long = half > search.LONGEST_SEARCH
-        fit = search.polished(Fit(first.structure, record)) if is_long else search.best_fit(record)
+        percent = _fit(record.y[half:], predicted[half:])
+        method = "fitted on the first half, judged on the second"
+        if half > search.LONGEST_SEARCH:
+            fit = search.polished(Fit(first.structure, record))
+        else:
+            fit, levels = _searched(u, y, len(y))
     else:
-        fit = search.best_fit(record)
-        score = _fit(record.y, _cross_validated(fit)), "each fifth predicted from the others"
+        fit, levels = _searched(u, y, len(y))
+        percent = _fit(fit.record.y, _cross_validated(fit))
+        method = "each fifth predicted from the others"
 
+    fit = _as_stored(fit)
     shapes, delays = fit.structure[:2]
     count, scales = len(shapes) * len(delays), y.std() / u.std(0)
     coefficients, deviations = (
@@ -67,7 +70,7 @@ def identify(
     )
     start = np.zeros(len(shapes) + sum(max(delay - 1, 0) for delay in delays))
     start[: len(fit.weights) - count - 1] = y.std() * fit.weights[count:-1]
-    validation = Validation(*score, tuple(map(tuple, deviations.tolist())))
+    validation = Validation(percent, method, tuple(map(tuple, deviations.tolist())))
     offset = y.mean() + y.std() * fit.weights[-1]
     model = Identified(
         shapes, coefficients, offset, levels, start, tuple(map(int, delays)), dt, validation
@@ -80,6 +83,27 @@ def identify(
             stacklevel=2,
         )
     return model
+
+
+def _record(u: np.ndarray, y: np.ndarray, levels: np.ndarray, rows: int | None = None) -> Record:
+    return Record(((u[:rows] - levels) / u.std(0)).T.copy(), (y[:rows, 0] - y.mean()) / y.std())
+
+
+def _searched(u: np.ndarray, y: np.ndarray, rows: int) -> tuple[Fit, np.ndarray]:
+    """The best fit to the first rows, and the levels that it takes for the inputs' past."""
+    from . import search
+
+    # An input that starts on a plateau, or steps away at once, was probably at that level.
+    is_resting = (u[0] == u[1]) | (abs(u[0] - u.mean(0)) > 4 * u.std(0))
+    levels = np.where(is_resting, u[0], u.mean(0))
+    fit = search.best_fit(_record(u, y, levels, rows))
+    # Behind a long delay a wrong guess shows late, where no initial state can make up for it.
+    is_doubtful = np.any(is_resting & (np.array(fit.structure.delays) >= _LONG_DELAY))
+    if is_doubtful and not fit.record.is_one_early_step:
+        other = _record(u, y, u.mean(0), rows)
+        if search.polished(Fit(fit.structure, other)).error.var() < _CLOSER * fit.error.var():
+            return search.best_fit(other), u.mean(0)
+    return fit, levels
 
 
 def _require_usable(u: np.ndarray, y: np.ndarray, names: Sequence[str]) -> None:
@@ -101,6 +125,14 @@ def _require_usable(u: np.ndarray, y: np.ndarray, names: Sequence[str]) -> None:
     independent = abs(own_parts) > 1e-6 * len(u) ** 0.5
     if not independent.all():
         raise ValueError(f"{names[independent.argmin()]} only repeats the inputs before it.")
+
+
+def _as_stored(fit: Fit) -> Fit:
+    """The best weights for the poles as JAX will hold them. A slow one can shift in float32."""
+    dtype = jnp.result_type(float)
+    largest = 1 - np.finfo(dtype).eps
+    shapes = np.clip(fit.structure.shapes, -largest, largest).astype(dtype).astype(float)
+    return Fit(fit.structure._replace(shapes=shapes), fit.record)
 
 
 def _fit(y: np.ndarray, predicted: np.ndarray) -> float:

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from .sections import Shapes, filtered
 
 _LONGEST_LAG = 0.99
+_EARLY_ROWS = 5
 
 
 class Record(NamedTuple):
@@ -16,6 +17,12 @@ class Record(NamedTuple):
 
     u: Float[np.ndarray, "inputs time"]
     y: Float[np.ndarray, " time"]
+
+    @property
+    def is_one_early_step(self) -> bool:
+        """The response to that cannot be told from an initial state, so there must be none."""
+        last = self.u[:, -1:]
+        return bool(np.all(abs(self.u[:, _EARLY_ROWS:] - last) < abs(last) / 4))
 
     def delayed(self, delays: tuple[int, ...]) -> Float[np.ndarray, "inputs time"]:
         shifted = np.zeros_like(self.u)
@@ -34,6 +41,8 @@ class Structure(NamedTuple):
     """Whether the initial state is taken to be zero, and not estimated."""
     drifts: bool = True
     """Whether the error is taken to be noise through a lag, and not white."""
+    integrates: bool = False
+    """Whether a pole may be so slow that it is an integrator as far as the record shows."""
 
     def regressors(self, record: Record) -> Float[np.ndarray, "columns time"]:
         """Each input through the basis, the free responses, and a constant."""
@@ -57,6 +66,7 @@ class Fit:
     """
 
     def __init__(self, structure: Structure, record: Record) -> None:
+        structure = structure._replace(is_at_rest=structure.is_at_rest or record.is_one_early_step)
         self.structure, self.record = structure, record
         rows = np.vstack([structure.regressors(record), record.y])
         same, lagged = rows @ rows.T, rows[:, 1:] @ rows[:, :-1].T

@@ -14,6 +14,8 @@ LONGEST_SEARCH = 4000
 _FEWEST_INDEPENDENT = 30
 # No mode may take longer than this many records to decay: the data could not confirm it.
 _SLOWEST = 1.0
+# An integrator counts as a mode that takes this many.
+_INTEGRATOR = 100.0
 _FAR_BETTER = 0.5
 
 
@@ -27,7 +29,7 @@ def best_fit(record: Record) -> Fit:
         np.geomspace(1, slowest, 1 + int(np.ceil(np.log(slowest) / np.log(20)))).round()
     )
     fits = [Fit(_from_excerpt(record, int(factor)), record) for factor in factors]
-    return polished(_best(fits))
+    return polished(best_of(fits))
 
 
 def polished(fit: Fit) -> Fit:
@@ -62,7 +64,7 @@ def _from_excerpt(record: Record, factor: int) -> Structure:
     return found._replace(is_at_rest=False)
 
 
-def _best(fits: Iterable[Fit]) -> Fit:
+def best_of(fits: Iterable[Fit]) -> Fit:
     fits = list(fits)
     fits = [fit for fit in fits if _settles(fit)] or fits
     closest = min(fits, key=lambda fit: fit.variance)
@@ -87,7 +89,7 @@ def _searched(record: Record) -> Fit:
     last = fits[0]
     highest = min(HIGHEST_ORDER, length // (4 * (inputs + 2)))
     for order in range(2, highest + 1):
-        best = _best(fits).structure
+        best = best_of(fits).structure
         if order > len(best.shapes) + 3:
             break
         candidates = {
@@ -102,13 +104,16 @@ def _searched(record: Record) -> Fit:
         last = _with_best_delays(_closest(_refined(start.structure, record) for start in starts))
         same = Structure(shapes_of(np.full(order, pole)), last.structure.delays, True)
         fits += [last, _refined(same, record)]
-    best = _best(fits)
-    best = _best(
+    best = best_of(fits)
+    best = best_of(
         [best, _with_best_delays(_refined(best.structure._replace(is_at_rest=True), record))]
     )
-    # If plain least squares simulates far better, the error was the model's and no drift.
-    plain = _with_best_delays(_refined(best.structure._replace(drifts=False), record))
-    return plain if _settles(plain) and plain.error.var() < _FAR_BETTER * best.error.var() else best
+    # If a freer model simulates far better, the error was the model's and no drift.
+    for freedom in ({"drifts": False}, {"integrates": True, "is_at_rest": False}):
+        freer = _with_best_delays(_refined(best.structure._replace(**freedom), record))
+        if _settles(freer) and freer.error.var() < _FAR_BETTER * best.error.var():
+            best = freer
+    return best
 
 
 def _coarse_delays(record: Record) -> tuple[float, tuple[int, ...]]:
@@ -160,7 +165,7 @@ def _iterated(record: Record, order: int, delays: tuple[int, ...]) -> Shapes:
 
 def _refined(start: Structure, record: Record, evaluations: int = 12) -> Fit:
     """The nearest best poles, with the linear unknowns eliminated at each step."""
-    radius = np.exp(-1 / (_SLOWEST * len(record.y)))
+    radius = np.exp(-1 / ((_INTEGRATOR if start.integrates else _SLOWEST) * len(record.y)))
     order = len(start.shapes)
 
     def fit(free: np.ndarray) -> Fit:

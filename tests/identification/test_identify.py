@@ -109,6 +109,33 @@ def test_a_single_step_is_validated_across_the_record():
     assert_allclose(model.gain, 2, rtol=0.01)
 
 
+@pytest.mark.parametrize("start", [1, 3])
+def test_a_step_in_the_first_rows_is_not_taken_for_an_initial_state(start):
+    u = 10 + 5.0 * (np.arange(300) >= start)
+    y = 40 + signal.lfilter([0, 0, 0.1], [1, -0.95], u - 10)
+    model = jc.identify(u, y + 0.05 * np.random.default_rng(0).normal(size=300), 1)
+    assert_allclose(model.gain, 2, rtol=0.02)
+
+
+@pytest.mark.parametrize("x64", [True, False])
+def test_an_integrator(x64):
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.normal(size=100), 10)
+    y = signal.lfilter([0, 0.01], np.poly([1, 0.8]), u)
+    with jax.enable_x64(x64):
+        model = jc.identify(u[:500], (y + 0.01 * y.std() * rng.normal(size=1000))[:500], 1)
+        assert fit(model, u, y) > 95
+
+
+def test_a_long_delay_behind_an_input_whose_past_is_unknown():
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.choice([-1.0, 1.0], 150), 8)
+    y = signal.lfilter(np.r_[np.zeros(60), 0.3], [1, -0.7], u) + 0.02 * rng.normal(size=1200)
+    model = jc.identify(u, y, 1)
+    assert model.delays == (60,)
+    assert_allclose(model.gain, 1, rtol=0.01)
+
+
 @pytest.mark.parametrize(("hold", "pole", "delay"), [(2, 0.8, 3), (3000, 0.999, 500)])
 def test_a_long_record_that_is_fast_or_slow(hold, pole, delay):
     rng = np.random.default_rng(0)
