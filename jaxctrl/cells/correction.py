@@ -20,6 +20,10 @@ from .learning import Rule
 from .rotation_cells import RotationCells
 
 _KNOTS = 21
+_SECONDS_BETWEEN_UPDATES = 0.02
+# The features are nonlinear, so noise in them does not average out, and the differenced velocity's
+# grows as samples come faster. So they are first smoothed at this many times the filters' rate.
+_BRIEF = 50.0
 # Velocity knots crowd towards zero, where friction changes fastest. Smaller crowds them more.
 _CROWDING = 0.15
 # Motion often uses a small part of the range of velocities, so their monomials are enlarged.
@@ -41,6 +45,8 @@ class Estimate(NamedTuple):
     weights: Weights
     root: Float[Array, "features features"]
     """A square root of the weights' covariance, which stays positive even in float32."""
+    observed: tuple[Point, Joints]
+    """The motion and the force, after a brief smoothing."""
     stages: tuple[tuple[Weights, Joints], ...]
     """The features and the residual, after each low-pass."""
 
@@ -57,16 +63,18 @@ class Correction(Rule):
         rate: The residual and the features pass twice through a `LowPass` of this rate, which
             takes the noise out of the differenced velocity.
         forgetting: The weight that old data keep at each update.
-        every: The samples between updates.
+        every: The samples between updates. By default they come every 0.02 s, which suits motion
+            of up to 10 rad/s. For a faster plant, raise `rate` and update more often.
     """
 
     rate: Scalar = 20.0
     forgetting: Scalar = 0.9975
-    every: int = eqx.field(static=True, default=20)
+    every: int | None = eqx.field(static=True, default=None)
 
     def validate(self) -> None:
         self.require_positive("rate")
-        object.__setattr__(self, "every", whole_number(self.every, "Correction.every", least=1))
+        if self.every is not None:
+            whole_number(self.every, "Correction.every", least=1)
         if (kept := concrete(self.forgetting)) is not None and not 0.9 <= kept <= 1:
             raise ValueError(f"Correction.forgetting must be between 0.9 and 1, not {kept}.")
 
@@ -74,11 +82,19 @@ class Correction(Rule):
         blank = jax.tree.map(jnp.zeros_like, features(cells.grid, cells.grid.low))
         weights = jax.tree.map(lambda row: jnp.tile(row, (cells.outputs, 1)), blank)
         root = jnp.diag(jnp.sqrt(_for_each_weight(blank, _FIRST_VARIANCE)))
-        return Estimate(weights, root, ((blank, jnp.zeros(cells.outputs)),) * 2)
+        force = jnp.zeros(cells.outputs)
+        return Estimate(
+            weights, root, (jnp.zeros_like(cells.grid.low), force), ((blank, force),) * 2
+        )
 
     def learn(self, cells: RotationCells, state: Estimate, seen: Observation) -> Estimate:
-        x = jnp.append((seen.before + seen.after) / 2, seen.acceleration)
-        signals = features(cells.grid, x), seen.force - cells.answer(x)
+        raw = jnp.append((seen.before + seen.after) / 2, seen.acceleration), seen.force
+        share = jnp.minimum(_BRIEF * self.rate * seen.clock.dt, 1)
+        x, force = (
+            jnp.where(seen.is_valid, share * new + (1 - share) * old, old)
+            for new, old in zip(raw, state.observed, strict=True)
+        )
+        signals = features(cells.grid, x), force - cells.answer(x)
         signals = jax.tree.map(lambda s: jnp.where(seen.is_valid, s, 0), signals)
         stages = []
 
@@ -87,12 +103,13 @@ class Correction(Rule):
 
         for stage in state.stages:
             stages.append(signals := jax.tree.map(smoothed, stage, signals))
+        every = self.every or max(round(_SECONDS_BETWEEN_UPDATES / seen.clock.dt), 1)
         weights, root = lax.cond(
-            seen.clock.k % self.every == 0,
-            lambda: self._updated(state, signals[0], signals[1], seen.clock.k // self.every),
+            seen.clock.k % every == 0,
+            lambda: self._updated(state, signals[0], signals[1], seen.clock.k // every),
             lambda: (state.weights, state.root),
         )
-        return Estimate(weights, root, tuple(stages))
+        return Estimate(weights, root, (x, force), tuple(stages))
 
     def force(self, cells: RotationCells, state: Estimate, x: Point, planned: Point) -> Joints:
         return cells.answer(x) + correction(state.weights, features(cells.grid, planned))
@@ -103,7 +120,7 @@ class Correction(Rule):
     def _updated(
         self, state: Estimate, row: Weights, residual: Joints, count: Array
     ) -> tuple[Weights, Array]:
-        weights, root, _ = state
+        weights, root, *_ = state
         gain, root = _measured(root, jnp.concatenate(row) @ root, 1.0)
         miss = residual - correction(weights, row)
         gains = jnp.split(gain, [len(row.cubic)])

@@ -96,8 +96,12 @@ def _refinements(shape: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
 
 
 def _folds(unit: Rows) -> Int[np.ndarray, " samples"]:
-    """Four bins on each axis, dealt out so that neighbouring regions are in different folds."""
-    bins = np.minimum(4 * unit, 3).astype(int)
+    """Regions, dealt out so that neighbours are in different folds.
+
+    With few inputs they must be small, or no other region would show what happens in one.
+    """
+    count = {1: 128, 2: 32}.get(unit.shape[1], 4)
+    bins = np.minimum(count * unit, count - 1).astype(int)
     return bins @ (1 + np.arange(unit.shape[1]) % (_FOLDS - 1)) % _FOLDS
 
 

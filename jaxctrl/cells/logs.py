@@ -56,7 +56,7 @@ def samples_of_log(
         return slice(edge, -edge)
 
     if cutoff is None:
-        candidates = np.geomspace(max(lowest, highest / 250), highest, 16)
+        candidates = np.geomspace(max(lowest, highest / 2500), highest, 22)
         rows = np.random.default_rng(0).permutation(np.arange(len(force))[settled(candidates[0])])
         rows = rows[:_SAMPLES_FOR_CHOOSING]
         cutoff = min(candidates, key=lambda c: _misfit(np.hstack(motion(c))[rows], force[rows]))

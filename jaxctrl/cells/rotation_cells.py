@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from ..core.compiler import scan
 from ..core.memory import require_memory
 from ..core.numbers import concrete, floats, whole_number
-from ..core.part import Part
+from ..core.part import Part, Scalar
 from .grid import Grid, Point, Table
 from .rotation import Rotation
 
@@ -40,6 +40,8 @@ class RotationCells(Part):
         outside: The answer beyond the grid: `"extrapolate"` from the outermost cells, hold the
             `"nearest"` value, or give `"zero"`. With `"zero"` an untaught cell gives zero too.
             Otherwise it answers as the nearest taught cell does.
+        shrink: A factor on the input before it is turned. Blended cells that are filled at once
+            set it, as an output far smaller than the input would be lost in its rounding.
     """
 
     grid: Grid
@@ -48,6 +50,7 @@ class RotationCells(Part):
     outputs: int = eqx.field(static=True)
     blend: bool = eqx.field(static=True, default=True)
     outside: Outside = eqx.field(static=True, default="extrapolate")
+    shrink: Scalar = 1.0
 
     def validate(self) -> None:
         if self.outside not in get_args(Outside):
@@ -173,7 +176,7 @@ class RotationCells(Part):
         """The output at one point, from the cells' own table or from one that is learning."""
         x, rows, weights, is_inside = self._consulted(x, self.table if table is None else table)
         rotations = Rotation.unpacked(rows[:, :-1])
-        answers = rotations(x, self.radius)[:, : self.outputs]
+        answers = rotations(self.shrink * x, self.radius)[:, : self.outputs]
         if self.outside == "zero":
             return jnp.where(is_inside, weights @ jnp.where(rotations.is_empty, 0, answers), 0)
         return weights @ jnp.where(rotations.is_empty, jnp.nan, answers)
@@ -186,7 +189,7 @@ class RotationCells(Part):
         row = self.grid.read(table, box, 1)[0]
         old = Rotation.unpacked(row[:-1])
         visits = row[-1]
-        new = Rotation.between(x, y, self.radius)
+        new = Rotation.between(self.shrink * x, y, self.radius)
         rotation = jnp.where(visits > 0, old.merged(new, alpha).packed, new.packed)
         # A sample beyond the radius has no rotation. In a run, that shows in `ok`.
         changed = jnp.where(y @ y < self.radius**2, jnp.append(rotation, visits + 1), jnp.nan)
@@ -223,7 +226,9 @@ class RotationCells(Part):
 
     def _filled(self, values: Array, visits: Array) -> "RotationCells":
         cells = self._with_radius(values)
-        return dataclasses.replace(cells, table=_table(cells.grid, values, visits, cells.radius))
+        shrink = _shrink(self.grid, values) if self.blend and self.radius is None else self.shrink
+        table = _table(cells.grid, values, visits, cells.radius, shrink)
+        return dataclasses.replace(cells, table=table, shrink=shrink)
 
     def _with_radius(self, values: Float[Array, "samples outputs"]) -> "RotationCells":
         """These cells with a radius that every input and output fits inside."""
@@ -273,6 +278,14 @@ def _largest_norm(grid: Grid, values: Float[Array, "samples outputs"]) -> Float[
     return jnp.sqrt(lax.stop_gradient(jnp.maximum(corner @ corner, (values**2).sum(-1).max())))
 
 
+@jax.jit
+def _shrink(grid: Grid, values: Float[Array, "samples outputs"]) -> Float[Array, ""]:
+    """Each output shares its component with the input of the same number."""
+    shared = min(len(grid.shape), values.shape[1])
+    ratios = abs(values).max(0)[:shared] / jnp.maximum(abs(grid.low), abs(grid.high))[:shared]
+    return lax.stop_gradient(jnp.minimum(ratios.min(), 1))
+
+
 def _for_each(function: Callable[..., Array], arrays: Any) -> Array:
     """`vmap`, in batches if there are many, so that the working memory stays small."""
     if len(jax.tree.leaves(arrays)[0]) <= 1 << 15:
@@ -281,10 +294,14 @@ def _for_each(function: Callable[..., Array], arrays: Any) -> Array:
 
 
 @jax.jit
-def _table(grid: Grid, values: Float[Array, "cells outputs"], visits: Array, radius: Any) -> Table:
+def _table(
+    grid: Grid, values: Float[Array, "cells outputs"], visits: Array, radius: Any, shrink: Array
+) -> Table:
     def row(cell: tuple[Array, Array, Array]) -> Array:
         number, value, count = cell
-        return jnp.append(Rotation.between(grid.centre(number), value, radius).packed, count)
+        return jnp.append(
+            Rotation.between(shrink * grid.centre(number), value, radius).packed, count
+        )
 
     return _for_each(row, (jnp.arange(grid.size), values, visits)).reshape(*grid.shape, -1)
 

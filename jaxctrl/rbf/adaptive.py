@@ -73,18 +73,18 @@ class Adaptive(ContinuousController):
         weights = jnp.zeros(shape) if self.weights is None else self.weights
         if weights.shape != shape:
             raise ValueError(f"weights must have shape {shape}, not {weights.shape}.")
-        return Memory(self._law(sample).init(weights.T, lesson), gain)
+        return Memory(self._law.init(weights.T, lesson), gain)
 
     def output(self, state: Memory, sample: Sample) -> Inputs:
         return self.control(self._estimate(state.adaptation.weights, sample), state.gain, sample)[0]
 
     def derivative(self, state: Memory, sample: Sample) -> Memory:
         _, rate = self.control(self._estimate(state.adaptation.weights, sample), state.gain, sample)
-        return Memory(self._law(sample).derivative(state.adaptation, self.lesson(sample)), rate)
+        return Memory(self._law.derivative(state.adaptation, self.lesson(sample)), rate)
 
     def step(self, state: Memory, sample: Sample) -> tuple[Inputs, Memory]:
         lesson = self.lesson(sample)
-        adaptation = self._law(sample).step(state.adaptation, lesson)
+        adaptation = self._law.step(state.adaptation, lesson)
         u, rate = self.control(adaptation.weights @ lesson.features, state.gain, sample)
         return u, Memory(adaptation, self.next_gain(state.gain, rate, sample))
 
@@ -118,8 +118,9 @@ class Adaptive(ContinuousController):
         add_legend(axes[0])
         return axes
 
-    def _law(self, sample: Sample) -> Law:
-        return self.law or CompositeLaw.cautious(sample.dt)
+    @property
+    def _law(self) -> Law:
+        return self.law
 
     def _estimate(self, weights: Weights, sample: Sample) -> Array:
         return weights @ self.lesson(sample).features
@@ -135,7 +136,7 @@ class RBFAdaptive(Adaptive):
     """u = g⁺(v − Ŵᵀφ(x)): feedback linearisation that learns f. `model` supplies g only.
 
     `Kv` and `Lambda` are those of `FeedbackLinearisation`. The default `law` is
-    `CompositeLaw.cautious` for the loop's `dt`, which does not drift under noise. With clean
+    `CompositeLaw.cautious` for this `Kv`, which does not drift under noise. With clean
     measurements `CompositeLaw()` is several times more accurate.
     """
 
@@ -147,6 +148,12 @@ class RBFAdaptive(Adaptive):
 
     def validate(self) -> None:
         linearising.require_chain(self.model, self.Lambda)
+        if self.law is None:
+            self.require_positive("Kv")
+
+    @property
+    def _law(self) -> Law:
+        return self.law or CompositeLaw.cautious(self.Kv.mean())
 
     def lesson(self, sample: Sample) -> Lesson:
         r = linearising.tracking(self.Lambda, sample).r

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PyTree
 
 from ..core.controller import euler
 from ..core.filter import Channels
+from ..core.numbers import whole_number
 from ..core.part import Part, PerChannel, Scalar
 from ..core.sample import Sample
 from ..filters import Delay, LowPass
@@ -100,11 +101,16 @@ class GradientLaw(Law):
         return Adaptation(-self.F * pull)
 
 
-class _Regression(NamedTuple):
-    P: Float[Array, "neurons neurons"]
+class _Filtered(NamedTuple):
     features: Features
     target: Channels
-    """Filtered y⁽ⁿ⁾ − g u. In continuous time, less what y⁽ⁿ⁻¹⁾ has changed since `last`."""
+    """y⁽ⁿ⁾ − g u."""
+
+
+class _Regression(NamedTuple):
+    P: Float[Array, "neurons neurons"]
+    stages: list[_Filtered]
+    """In continuous time, the first target lacks what y⁽ⁿ⁻¹⁾ has changed since `last`."""
     last: tuple[Features, Channels, Array]
     """φ, y⁽ⁿ⁻¹⁾ and g at the last sample."""
     inputs: Array
@@ -116,8 +122,9 @@ class CompositeLaw(Law):
         dŴ/dt = −P φ rᵀ + γ P φ_f (y_f − Ŵᵀφ_f)ᵀ
         dP/dt = β (P0 I − P) − γ P φ_f φ_fᵀ P
 
-    φ_f and y_f are φ and y⁽ⁿ⁾ − g u after a `LowPass` of this `rate`, so y⁽ⁿ⁾ is not measured. The
-    law is stiff, and its sampled step is a recursive least-squares update. The defaults suit clean
+    φ_f and y_f are φ and y⁽ⁿ⁾ − g u after `stages` `LowPass` filters of this `rate`, so y⁽ⁿ⁾ is not
+    measured. With only one, strong sensor noise is learned as f, since it is in both. The law is
+    stiff, and its sampled step is a recursive least-squares update. The defaults suit clean
     measurements every millisecond.
     """
 
@@ -126,49 +133,60 @@ class CompositeLaw(Law):
     beta: Scalar = 1e-3
     rate: Scalar = 100.0
     modifications: Sequence[Modification] = ()
+    stages: int = eqx.field(static=True, default=1)
 
     def validate(self) -> None:
+        whole_number(self.stages, "CompositeLaw.stages", least=1)
         self.require_positive("P0", "gamma", "rate")
         self.require_positive("beta", or_zero=True)
 
     @classmethod
-    def cautious(cls, dt: float) -> "CompositeLaw":
-        """Settings for noisy measurements every `dt`: heavy filtering, and a σ-modification."""
-        leak = [SigmaModification(0.5 * dt)]
-        return cls(P0=2e-3 / dt**2, gamma=1e-3 / dt**2, rate=0.02 / dt, modifications=leak)
+    def cautious(cls, Kv: Scalar) -> "CompositeLaw":
+        """Settings for noisy measurements in a loop of this gain: heavy filtering, and a leak.
+
+        Each is the power of `Kv` that its unit calls for, so they suit any time scale.
+        """
+        leak = [SigmaModification(0.015 / Kv)]
+        return cls(2.2 * Kv**2, 1e5 / Kv, 3e-5 * Kv, 2 / 3 * Kv, leak, stages=2)
 
     def init(self, weights: Weights, lesson: Lesson) -> Adaptation:
         if lesson.gain is None:
             raise TypeError("CompositeLaw needs a known g. Use GradientLaw with this controller.")
         features, sample = lesson.features, lesson.sample
-        blank = jnp.zeros_like(features), jnp.zeros_like(lesson.r)
+        blank = _Filtered(jnp.zeros_like(features), jnp.zeros_like(lesson.r))
         inputs = Delay(sample.sensor_delay).init(sample.applied)
-        return Adaptation(
-            weights, _Regression(self.P0 * jnp.eye(len(features)), *blank, _now(lesson), inputs)
-        )
+        P = self.P0 * jnp.eye(len(features))
+        return Adaptation(weights, _Regression(P, self.stages * [blank], _now(lesson), inputs))
 
     def plain_derivative(self, state: Adaptation, lesson: Lesson) -> Adaptation:
-        weights, (P, features, target, last, _) = state
+        weights, (P, (first, *later), last, _) = state
         _, highest, gain = _now(lesson)
-        target = target + self.rate * (highest - last[1])
+        stages = [first._replace(target=first.target + self.rate * (highest - last[1])), *later]
+        goals = [_Filtered(lesson.features, -gain @ lesson.sample.applied), *stages[:-1]]
+        features, target = stages[-1]
         direction = P @ features
         rate = self.gamma * jnp.outer(target - weights @ features, direction)
         memory = jax.tree.map(jnp.zeros_like, state.memory)._replace(
             P=self.beta * (self.P0 * jnp.eye(len(P)) - P)
             - self.gamma * jnp.outer(direction, direction),
-            features=self.rate * (lesson.features - features),
-            target=-self.rate * (target + gain @ lesson.sample.applied),
+            stages=jax.tree.map(lambda goal, value: self.rate * (goal - value), goals, stages),
         )
         return Adaptation(rate - self._pull(weights, P, lesson), memory)
 
     def plain_step(self, state: Adaptation, lesson: Lesson) -> Adaptation:
-        weights, (P, features, target, last, inputs) = state
+        weights, (P, before, last, inputs) = state
         sample = lesson.sample
         applied, inputs = Delay(sample.sensor_delay).step(inputs, sample.applied, sample)
         observed = (_now(lesson)[1] - last[1]) / sample.dt - last[2] @ applied
-        has_seen, smoothed = sample.k > sample.sensor_delay, LowPass(self.rate).step
-        features, _ = smoothed(features, jnp.where(has_seen, last[0], 0), sample)
-        target, _ = smoothed(target, jnp.where(has_seen, observed, 0), sample)
+        has_seen = sample.k > sample.sensor_delay
+
+        def smoothed(value: Array, goal: Array) -> Array:
+            return LowPass(self.rate).step(value, jnp.where(has_seen, goal, 0), sample)[0]
+
+        stages, signals = [], _Filtered(last[0], observed)
+        for stage in before:
+            stages.append(signals := jax.tree.map(smoothed, stage, signals))
+        features, target = signals
         direction = features @ P
         share = 1 / (1 / (self.gamma * sample.dt) + features @ direction)
         weights = weights + jnp.outer(share * (target - weights @ features), direction)
@@ -176,7 +194,7 @@ class CompositeLaw(Law):
         P = P - share * jnp.outer(direction, direction)
         P = P + sample.dt * self.beta * (self.P0 * jnp.eye(len(P)) - P)
         weights = weights - sample.dt * self._pull(weights, P, lesson)
-        return Adaptation(weights, _Regression(P, features, target, _now(lesson), inputs))
+        return Adaptation(weights, _Regression(P, stages, _now(lesson), inputs))
 
     def _pull(self, weights: Weights, P: Array, lesson: Lesson) -> Weights:
         if not self.modifications:

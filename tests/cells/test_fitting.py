@@ -74,6 +74,24 @@ def test_a_map_with_one_input_in_any_units():
     assert len(cells.plot().lines) == 1
 
 
+@pytest.mark.parametrize("inputs", [1, 2])
+def test_a_narrow_bump_is_not_smoothed_away(inputs):
+    rng = np.random.default_rng(0)
+    taught, fresh = rng.uniform(-1, 1, (2, 5000, inputs))
+
+    def bump(x):
+        return np.exp(-30 * ((x - 0.25) ** 2).sum(1))
+
+    cells = jc.RotationCells.from_data(taught, bump(taught) + 0.01 * rng.normal(size=5000))
+    assert np.std(cells(fresh)[:, 0] - bump(fresh)) < 0.05 * bump(fresh).std()
+
+
+def test_an_output_far_smaller_than_its_input_keeps_its_digits(float32):
+    cells = jc.RotationCells.from_function(lambda x: 1e-9 * x, [0], [1e3], 8)
+    x = np.linspace(0, 1e3, 50)
+    assert_allclose(cells(x)[:, 0], 1e-9 * x, atol=1e-11)
+
+
 RAMP = np.linspace(0, 1, 200)
 
 

@@ -47,6 +47,18 @@ def test_sliding_mode_under_noise_learns_down_to_the_error_of_a_right_model():
             assert study.late_error(study.drifted(learning, drift), KEY) < 1.1 * floor
 
 
+def test_faster_sampling_does_not_make_learning_noisier():
+    def error(dt):
+        model = study.blended_cells(learn=True)
+        loop = study.compensated(
+            study.computed_torque, model, 1.5, 4, sensor=[jc.Noise(study.NOISE)]
+        )
+        run = jc.simulate(jc.replace(study.drifted(loop, "k × 0.75"), {"dt": dt}), 30.0, key=KEY)
+        return np.sqrt(np.mean(run.error[-round(5 / dt) :] ** 2))
+
+    assert error(1e-4) < 1.5 * error(1e-3) < 2e-3
+
+
 def test_it_still_learns_after_a_long_rest_in_float32(float32):
     loop = study.compensated(study.computed_torque, study.blended_cells(learn=True), 1.5, 4)
     resting = jc.simulate(

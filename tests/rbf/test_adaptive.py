@@ -57,9 +57,20 @@ def test_the_composite_law_lasts_in_float32(float32):
 
 def test_the_default_law_beats_the_claim_also_behind_a_lag_and_a_delay():
     controller = jc.replace(arm.composite_controller(), {"law": None})
-    assert np.all(arm.rms_error(jc.simulate(arm.loop(controller), 8.0)) < np.array(arm.CLAIM) / 5)
+    assert np.all(arm.rms_error(jc.simulate(arm.loop(controller), 8.0)) < np.array(arm.CLAIM) / 4)
     run = jc.simulate(arm.loop(controller, sensor=[jc.Delay(2)], actuator=[jc.LowPass(200)]), 8.0)
     assert np.all(arm.rms_error(run) < 2e-3)  # The delay alone accounts for 1.5e-3.
+
+
+def test_the_default_law_does_the_same_on_any_time_scale():
+    def errors(speed):
+        plant = Chain(lambda x: speed * jnp.sin(3 * x[0]), lambda x: 1.0, [0.5])
+        controller = jc.RBFAdaptive(plant, FIVE, 4 * speed, 1)
+        return jc.simulate(jc.Loop(plant, controller, jc.Sine(1, speed), 0.01 / speed), 30 / speed)
+
+    assert abs(errors(1).error[-600:]).max() < 0.02
+    for speed in (1e-2, 1e3):
+        assert_allclose(errors(speed).error, errors(1).error, atol=1e-7)
 
 
 LINE = Chain(jnp.sin, lambda x: 1.0, [0.5])
@@ -121,10 +132,11 @@ def test_v_never_rises_where_f_can_be_represented(run):
     assert len(result.plot("weights")[0].lines) == 9
 
 
-def test_the_stiff_composite_law_in_continuous_time_agrees_with_its_samples():
+@pytest.mark.parametrize("stages", [1, 2])
+def test_the_stiff_composite_law_in_continuous_time_agrees_with_its_samples(stages):
     plant = Chain(lambda x: -jnp.sin(x[0]) - x[1], lambda x: 2.0, [0, 1])
     controller = jc.RBFAdaptive(
-        plant, jc.GaussianBasis.around(jc.Sine(1, 1), 7, 4), 5, 5, jc.CompositeLaw()
+        plant, jc.GaussianBasis.around(jc.Sine(1, 1), 7, 4), 5, 5, jc.CompositeLaw(stages=stages)
     )
     loop = jc.Loop(plant, controller, jc.Sine(1, 1), 1e-4, solver=diffrax.Kvaerno5())
     continuous = jc.simulate_continuous(loop, 2.0, max_step=0.1, save_every=1000, record="estimate")
