@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import jaxctrl as jc
 
 jax.config.update("jax_enable_x64", True)
 matplotlib.use("Agg")
+# JAX's caches hold millions of objects, and scanning them would take a tenth of the time.
+gc.set_threshold(200_000, 50, 100)
 settings.register_profile(
     "seeded",
     derandomize=True,
