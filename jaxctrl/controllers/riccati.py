@@ -6,7 +6,8 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-Square = Float[Array, "states states"]
+from ..core.spectrum import Square, log_radius
+
 Tall = Float[Array, "states inputs"]
 Wide = Float[Array, "rows states"]
 System = tuple[Square, Tall, Square]
@@ -23,8 +24,8 @@ def discrete_gain(A: Square, B: Tall, Q: Square, R: Array) -> Float[Array, "inpu
 def continuous_gain(A: Square, B: Tall, Q: Square, R: Array) -> Float[Array, "inputs states"]:
     """The K of u = −K x that minimises ∫ xᵀQx + uᵀRu, by a Cayley transform to discrete time."""
     G, identity = B @ jnp.linalg.solve(R, B.T), jnp.eye(len(A))
-    norm_a, norm_gq = (jnp.linalg.norm(lax.stop_gradient(x)) for x in (A, G @ Q))
-    shift = 2 * norm_a + jnp.sqrt(norm_gq)
+    # Beyond the poles of the open loop, and near the fastest of the closed one.
+    shift = 2 * jnp.exp(jnp.maximum(log_radius(A), log_radius(jnp.block([[A, -G], [-Q, -A.T]]))))
     inverse = jnp.linalg.inv(A - shift * identity)
     W = 2 * shift * jnp.linalg.inv(A - shift * identity + G @ inverse.T @ Q)
     pushed = inverse @ B
@@ -54,8 +55,8 @@ def cost_root(A: Square, B: Tall, C: Wide, doublings: int = _DOUBLINGS) -> Squar
 def _root(*blocks: Wide) -> Square:
     """A square root of the sum of their squares, with the full rank that a derivative needs."""
     rows = jnp.vstack(blocks)
-    sizes = jnp.linalg.norm(lax.stop_gradient(rows), axis=0)
-    floor = jnp.maximum(jnp.finfo(rows.dtype).eps * sizes, 1e-15)
+    numbers = jnp.finfo(rows.dtype)
+    floor = jnp.maximum(numbers.eps * abs(lax.stop_gradient(rows)).max(0), numbers.tiny**0.7)
     return jnp.linalg.qr(jnp.vstack([rows, jnp.diag(floor)]), mode="r")
 
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import expm
 from jaxtyping import Array, Float
 
 from .equilibrium import at_start, drift
 from .plant import DiscretePlant, Plant
+from .spectrum import exponential
 
 
 class StateSpace(NamedTuple):
@@ -33,5 +33,5 @@ def state_space(plant: Plant, x: Array, u: Array, dt: float | None = None) -> St
 def held(A: Array, B: Array, dt: float | Array) -> tuple[Array, Array]:
     """The exact discrete system for an input that is held over `dt`."""
     states, inputs = B.shape
-    block = expm(dt * jnp.block([[A, B], [jnp.zeros((inputs, states + inputs))]]), max_squarings=32)
+    block = exponential(dt * jnp.block([[A, B], [jnp.zeros((inputs, states + inputs))]]))
     return block[:states, :states], block[:states, states:]

@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Complex
 
@@ -55,9 +56,13 @@ class Linearisation:
     @property
     def poles(self) -> Complex[Array, " states"]:
         """The poles in 1/s, the least stable first. A sampled pole z counts as log(z) / dt."""
-        poles = jnp.linalg.eigvals(self.A - self.B @ self.C if self.is_loop else self.A)
-        if self.dt is not None:
-            poles = jnp.log(abs(poles)) / self.dt + 1j * jnp.angle(poles) / self.dt
+        feedback = self.B @ self.C if self.is_loop else 0
+        if self.dt is None:
+            poles = jnp.linalg.eigvals(self.A - feedback)
+        else:
+            # Poles crowd around z = 1, where only their distance from it keeps its digits.
+            logarithms = jnp.log1p(jnp.linalg.eigvals(self.A - jnp.eye(len(self.A)) - feedback))
+            poles = lax.complex(logarithms.real / self.dt, logarithms.imag / self.dt)
         return poles[jnp.argsort(-poles.real)]
 
     @property

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import expm
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..core.compiler import scan
 from ..core.memory import require_memory
 from ..core.numbers import concrete, whole_number
 from ..core.part import Part, PerChannel, Vector
+from ..core.spectrum import exponential
 from ..plants.linear import Linear
 from .basis import Laguerre, expansion, stable
 
@@ -78,7 +78,7 @@ def _drawn(family: Family, key: PRNGKeyArray, count: int) -> tuple[Array, Array,
 
     def example(parameters: Array) -> tuple[Array, Array, Array]:
         system = Linear.from_transfer_function(*family.system(parameters))
-        transition = expm(dt * system.A)
+        transition = exponential(dt * system.A)
 
         def advance(x: Array, _: Array) -> tuple[Array, Array]:
             return (transition * x).sum(1), (system.C[0] * x).sum()

@@ -1,6 +1,6 @@
 """What a linear model predicts for moves that are a Laguerre expansion, and what that costs."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from ..controllers.riccati import cost_root
 from ..core.numbers import root
+from ..core.spectrum import log_radius
 from ..core.state_space import StateSpace
 
 # An unstable model is only predicted until it has grown this much. More would cost all digits.
@@ -47,7 +48,7 @@ class Prediction(NamedTuple):
         B = jnp.vstack([model.B, model.C @ model.B])
         horizon, variables = len(functions), inputs * functions.shape[1]
         moves = jnp.einsum("ij,mn->mijn", jnp.eye(inputs), functions).reshape(horizon, inputs, -1)
-        growth = jnp.arange(horizon) * (_growth_rate(model.A) if stops_early else 0.0)
+        growth = jnp.arange(horizon) * (log_radius(model.A) if stops_early else 0.0)
         is_predicted = growth < jnp.log(_MOST_GROWTH)
 
         def advance(state: Array, sample: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -106,14 +107,3 @@ def lengths(rows: Array) -> Array:
     """The norm of each row, or 1 in place of 0."""
     squares = jnp.sum(rows**2, axis=-1)
     return jnp.sqrt(jnp.where(squares > 1e-30, squares, 1))
-
-
-def _growth_rate(A: Float[Array, "states states"]) -> Float[Array, ""]:
-    """The logarithm of the spectral radius, by squaring, which works on every device."""
-
-    def squared(n: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        power, rate = state
-        size = jnp.maximum(abs(power).max(), jnp.finfo(A.dtype).tiny)
-        return (power / size) @ (power / size), rate + jnp.log(size) / 2.0**n
-
-    return lax.fori_loop(0, 14, squared, (lax.stop_gradient(A), jnp.zeros((), A.dtype)))[1]

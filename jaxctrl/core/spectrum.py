@@ -1,0 +1,42 @@
+"""Functions of a matrix that keep their digits whatever the units of its states.
+
+In SI units or in a companion form, entries are many orders of magnitude apart. Whatever goes by
+the matrix's norm then rounds the small ones away.
+"""
+
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import expm
+from jaxtyping import Array, Float
+
+Square = Float[Array, "states states"]
+
+
+def exponential(matrix: Square) -> Square:
+    ratios = _balancing(matrix)
+    return expm(matrix * ratios, max_squarings=32) / ratios
+
+
+def log_radius(matrix: Square) -> Float[Array, ""]:
+    """Roughly the logarithm of the spectral radius, by squaring, which works on every device."""
+
+    def squared(n: Array, state: tuple[Square, Array]) -> tuple[Square, Array]:
+        power, total = state
+        size = jnp.maximum(abs(power).max(), jnp.finfo(power.dtype).tiny)
+        return (power / size) @ (power / size), total + jnp.log(size) / 2.0**n
+
+    balanced = lax.stop_gradient(matrix) * _balancing(matrix)
+    return lax.fori_loop(0, 14, squared, (balanced, jnp.zeros((), matrix.dtype)))[1]
+
+
+def _balancing(matrix: Square) -> Square:
+    """Factors on the entries that amount to a change of units, and bring down those above 1."""
+    sizes = lax.stop_gradient(abs(matrix)) * (1 - jnp.eye(len(matrix)))
+
+    def improved(_: Array, units: Array) -> Array:
+        scaled = sizes * (units / units[:, None])
+        return units * jnp.sqrt(jnp.sqrt((1 + scaled.sum(1)) / (1 + scaled.sum(0))))
+
+    units = lax.fori_loop(0, 40, improved, jnp.ones_like(sizes[0]))
+    exact = 2.0 ** jnp.log2(units).round()
+    return exact / exact[:, None]
