@@ -18,6 +18,8 @@ States = Float[Array, " states"]
 Inputs = Float[Array, " inputs"]
 Unknowns = Float[Array, " unknowns"]
 Residual = Callable[[Unknowns], Array]
+Slope = Float[Array, "equations unknowns"]
+Scaling = Callable[[Slope], tuple[Float[Array, " equations"], Unknowns]]
 
 _MOST_INPUTS = 16
 _MOST_NEWTON_STEPS = 60
@@ -103,7 +105,7 @@ def input_count(plant: Plant, u: Array | None = None) -> int:
 
 @eqx.filter_jit
 def _holding(plant: Plant, x: States, inputs: int) -> Inputs:
-    return _root(drift, (plant, x), jnp.zeros(inputs))
+    return _root(drift, (plant, x), jnp.zeros(inputs), _equations_alike)
 
 
 @eqx.filter_jit
@@ -116,41 +118,62 @@ def _trimmed(plant: Plant, y: Array, inputs: int) -> tuple[Equilibrium, Bool[Arr
             raise ValueError(f"y has shape {y.shape}, but the plant has {len(output)} output(s).")
         return jnp.append(drift(plant, z[:states], z[states:]), output[: len(y)] - y)
 
-    z = _root(residual, (plant, y), jnp.append(plant.x0, jnp.zeros(inputs)))
-    is_found = _is_root(partial(residual, plant, y), z)
+    z = _root(residual, (plant, y), jnp.append(plant.x0, jnp.zeros(inputs)), _all_alike)
+    is_reached = (y == 0) | (abs(residual(plant, y, z)[states:]) <= _TOLERANCE * abs(y))
+    is_found = _is_root(partial(residual, plant, y), z) & is_reached.all()
     return Equilibrium(*jnp.split(jnp.where(is_found, z, jnp.nan), [states])), is_found
 
 
-def _root(residual: Callable[..., Array], arguments: tuple[Any, ...], start: Unknowns) -> Unknowns:
+def _root(
+    residual: Callable[..., Array], arguments: tuple[Any, ...], start: Unknowns, scaling: Scaling
+) -> Unknowns:
     """The z near `start` at which `residual(*arguments, z)` is least."""
     numbers, rest = eqx.partition(arguments, eqx.is_inexact_array)
     fixed = partial(residual, *eqx.combine(lax.stop_gradient(numbers), rest))
     # A current that acts as its square is flat at zero, so a second search starts from one.
     starts = lax.stop_gradient(jnp.stack([start, jnp.where(start == 0, 1, start)]))
-    first, second = lax.map(partial(_searched, fixed), starts)
+    first, second = lax.map(partial(_searched, fixed, scaling), starts)
     best = jnp.where(_is_root(fixed, second) & ~_is_root(fixed, first), second, first)
-    return _newton_step(partial(residual, *arguments), best)  # This step gives the derivatives.
+    # This step gives the derivatives.
+    return _newton_step(partial(residual, *arguments), scaling, best)
 
 
-def _searched(residual: Residual, start: Unknowns) -> Unknowns:
+def _searched(residual: Residual, scaling: Scaling, start: Unknowns) -> Unknowns:
     def is_moving(search: tuple[Unknowns, Unknowns, Array]) -> Array:
         z, before, steps = search
-        tolerance = jnp.finfo(z.dtype).eps ** 0.75 * abs(z).max()
-        return (abs(z - before).max() > tolerance) & (steps < _MOST_NEWTON_STEPS)
+        tolerance = jnp.finfo(z.dtype).eps ** 0.75 * abs(z)
+        return (abs(z - before) > tolerance).any() & (steps < _MOST_NEWTON_STEPS)
 
     def step(search: tuple[Unknowns, Unknowns, Array]) -> tuple[Unknowns, Unknowns, Array]:
         z, _, steps = search
-        return _newton_step(residual, z), z, steps + 1
+        return _newton_step(residual, scaling, z), z, steps + 1
 
-    return lax.while_loop(is_moving, step, (start, start + 1, jnp.int32(0)))[0]
+    return lax.while_loop(is_moving, step, (start, 2 * abs(start) + 1, jnp.int32(0)))[0]
 
 
-def _newton_step(residual: Residual, z: Unknowns) -> Unknowns:
-    """Gauss–Newton, on equations of one size, so that their units hide none of them."""
+def _newton_step(residual: Residual, scaling: Scaling, z: Unknowns) -> Unknowns:
+    """Gauss–Newton, scaled so that units hide no equation and no unknown."""
     slope = jax.jacfwd(residual)(z)
-    sizes = lax.stop_gradient(abs(slope).max(1))
-    sizes = jnp.maximum(sizes, 1e-4 * sizes.max()) + (sizes.max() == 0)
-    return z - jnp.linalg.pinv(slope / sizes[:, None]) @ (residual(z) / sizes)
+    rows, columns = scaling(lax.stop_gradient(abs(slope)))
+    return z - jnp.linalg.pinv(slope / rows[:, None] / columns) @ (residual(z) / rows) / columns
+
+
+def _equations_alike(sizes: Slope) -> tuple[Array, Array]:
+    """Within limits: an equation that cannot be met must not take over through a rounding error."""
+    rows = sizes.max(1)
+    return jnp.maximum(rows, 1e-4 * rows.max()) + (rows.max() == 0), jnp.ones(sizes.shape[1])
+
+
+def _all_alike(sizes: Slope) -> tuple[Array, Array]:
+    """Sinkhorn's iteration, after which the rows have equal sums, and the columns too."""
+
+    def improved(_: Array, scales: tuple[Array, Array]) -> tuple[Array, Array]:
+        rows = sizes @ (1 / scales[1])
+        rows = jnp.where(rows > 0, rows, 1)
+        columns = (1 / rows) @ sizes * sizes.shape[1] / len(sizes)
+        return rows, jnp.where(columns > 0, columns, 1)
+
+    return lax.fori_loop(0, 30, improved, (jnp.ones(len(sizes)), jnp.ones(sizes.shape[1])))
 
 
 def _is_root(residual: Residual, z: Unknowns) -> Bool[Array, ""]:

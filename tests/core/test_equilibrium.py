@@ -96,3 +96,18 @@ def test_an_open_number_of_inputs_and_a_missing_equilibrium_are_errors():
     assert_allclose(jc.trim(jc.replace(lags, {"inputs": 2}), [1, 2]).u, [1, 2])
     with pytest.raises(ValueError, match="No equilibrium"):
         jc.trim(jc.replace(lags, {"inputs": 1}), [1, 2])
+
+
+def spring(t, x, u, p):
+    q, speed = x[0] / p["y"], x[1] / p["y"] / p["rate"]
+    return jnp.array([x[1], p["y"] * p["rate"] ** 2 * (u[0] / p["u"] - q - q**3 - speed)])
+
+
+@pytest.mark.parametrize(
+    ("rate", "y", "u"), [(1e4, 1, 1), (1e-3, 1e6, 1), (1, 1e-6, 1), (1, 1, 1e6), (1e3, 1e-6, 100)]
+)
+def test_trim_in_any_units(float32, rate, y, u):
+    plant = jc.plants.FromFunction(spring, {"rate": rate, "y": y, "u": u}, (0, 0))
+    assert_allclose(jc.trim(plant, y).u, 2 * u, rtol=1e-5)
+    lags = jc.plants.Linear.from_transfer_function([rate**3 * y / u], np.poly([-rate] * 3))
+    assert_allclose(jc.trim(lags, y).u, u, rtol=1e-5)
