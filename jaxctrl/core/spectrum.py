@@ -7,7 +7,7 @@ the matrix's norm then rounds the small ones away.
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import expm
-from jaxtyping import Array, Float
+from jaxtyping import Array, Complex, Float
 
 Square = Float[Array, "states states"]
 
@@ -15,6 +15,11 @@ Square = Float[Array, "states states"]
 def exponential(matrix: Square) -> Square:
     ratios = _balancing(matrix)
     return expm(matrix * ratios, max_squarings=32) / ratios
+
+
+def eigenvalues(matrix: Square) -> Complex[Array, " states"]:
+    """LAPACK balances too, but SciPy 1.17's gets their size wrong from float32 entries of 1e16."""
+    return jnp.linalg.eigvals(matrix * _balancing(matrix))
 
 
 def log_radius(matrix: Square) -> Float[Array, ""]:

@@ -17,6 +17,7 @@ from ..core.loop import Loop
 from ..core.numbers import concrete, floats
 from ..core.paths import replace
 from ..core.plant import DiscretePlant, Plant
+from ..core.spectrum import eigenvalues
 from ..core.state_space import StateSpace, state_space
 from ..core.trajectory import Trajectory
 from ..core.wiring import Instant
@@ -58,11 +59,13 @@ class Linearisation:
         """The poles in 1/s, the least stable first. A sampled pole z counts as log(z) / dt."""
         feedback = self.B @ self.C if self.is_loop else 0
         if self.dt is None:
-            poles = jnp.linalg.eigvals(self.A - feedback)
+            poles = eigenvalues(self.A - feedback)
         else:
             # Poles crowd around z = 1, where only their distance from it keeps its digits.
-            logarithms = jnp.log1p(jnp.linalg.eigvals(self.A - jnp.eye(len(self.A)) - feedback))
-            poles = lax.complex(logarithms.real / self.dt, logarithms.imag / self.dt)
+            offsets = eigenvalues(self.A - jnp.eye(len(self.A)) - feedback)
+            # The pole of a delay is infinitely fast, and its derivative would spoil the others'.
+            offsets = jnp.where(offsets == -1, lax.stop_gradient(offsets), offsets)
+            poles = lax.complex(jnp.log1p(offsets).real / self.dt, jnp.angle(1 + offsets) / self.dt)
         return poles[jnp.argsort(-poles.real)]
 
     @property

@@ -1,11 +1,12 @@
 import control
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import jaxctrl as jc
 from jaxctrl.studies import oscillator as study
-from parts import Proportional, integrator
+from parts import Proportional, finite_difference, integrator
 
 
 def test_a_plant_and_its_exchange_with_python_control():
@@ -65,3 +66,14 @@ def test_a_quantiser_does_not_open_the_loop_and_a_pole_at_rest_is_no_error():
     assert_allclose(jc.linearise(rounded).margins(), jc.linearise(loop).margins())
     drifting = jc.plants.Linear([[0, 0], [0, 0]], [1, 0])
     assert_allclose(jc.linearise(jc.Loop(drifting, Proportional(4), 0, 0.1)).margins().gain, 5)
+
+
+@pytest.mark.parametrize("delay", [0, 3])
+def test_the_slowest_pole_has_a_gradient(delay):
+    @jax.jit
+    def slowest(Kp):
+        controller = jc.PID(Kp, 5, 2)
+        loop = jc.Loop(jc.plants.Pendulum(damping=1), controller, 0, 0.01, sensor=[jc.Delay(delay)])
+        return jc.linearise(loop).poles[0].real
+
+    assert_allclose(jax.grad(slowest)(10.0), finite_difference(slowest, 10.0, 1e-4), rtol=1e-5)
