@@ -1,12 +1,13 @@
 """Filters for a loop's `sensor` and `actuator` chains."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from .core.filter import Channels, ContinuousFilter, Filter
 from .core.numbers import concrete, whole_number
@@ -38,6 +39,21 @@ class LowPass(ContinuousFilter):
     def step(self, state: Channels, signal: Channels, clock: Clock) -> tuple[Channels, Channels]:
         state = state - jnp.expm1(-self.rate * clock.dt) * (signal - state)
         return state, state
+
+
+def low_passed(
+    stages: Sequence[PyTree], signals: PyTree, rate: Array, clock: Clock
+) -> list[PyTree]:
+    """The next states of `LowPass` filters in series. The last is their output."""
+
+    def smoothed(state: Array, signal: Array) -> Array:
+        return LowPass(rate).step(state, signal, clock)[0]
+
+    following = []
+    for stage in stages:
+        signals = jax.tree.map(smoothed, stage, signals)
+        following.append(signals)
+    return following
 
 
 class Delay(Filter):

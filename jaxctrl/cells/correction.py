@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from ..controllers.inverse_model import Joints, Observation
 from ..core.numbers import concrete, whole_number
 from ..core.part import Scalar
-from ..filters import LowPass
+from ..filters import low_passed
 from .grid import Grid, Point
 from .learning import Rule
 from .rotation_cells import RotationCells
@@ -74,7 +74,7 @@ class Correction(Rule):
     def validate(self) -> None:
         self.require_positive("rate")
         if self.every is not None:
-            whole_number(self.every, "Correction.every", least=1)
+            object.__setattr__(self, "every", whole_number(self.every, "Correction.every", least=1))
         if (kept := concrete(self.forgetting)) is not None and not 0.9 <= kept <= 1:
             raise ValueError(f"Correction.forgetting must be between 0.9 and 1, not {kept}.")
 
@@ -96,17 +96,12 @@ class Correction(Rule):
         )
         signals = features(cells.grid, x), force - cells.answer(x)
         signals = jax.tree.map(lambda s: jnp.where(seen.is_valid, s, 0), signals)
-        stages = []
-
-        def smoothed(memory: Array, signal: Array) -> Array:
-            return LowPass(self.rate).step(memory, signal, seen.clock)[0]
-
-        for stage in state.stages:
-            stages.append(signals := jax.tree.map(smoothed, stage, signals))
+        stages = low_passed(state.stages, signals, self.rate, seen.clock)
+        row, residual = stages[-1]
         every = self.every or max(round(_SECONDS_BETWEEN_UPDATES / seen.clock.dt), 1)
         weights, root = lax.cond(
             seen.clock.k % every == 0,
-            lambda: self._updated(state, signals[0], signals[1], seen.clock.k // every),
+            lambda: self._updated(state, row, residual, seen.clock.k // every),
             lambda: (state.weights, state.root),
         )
         return Estimate(weights, root, (x, force), tuple(stages))

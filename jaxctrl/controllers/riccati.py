@@ -6,6 +6,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
+from ..core.numbers import root
 from ..core.spectrum import Square, log_radius
 
 Tall = Float[Array, "states inputs"]
@@ -43,8 +44,9 @@ def cost_root(A: Square, B: Tall, C: Wide, doublings: int = _DOUBLINGS) -> Squar
 
     def double(_: Array, matrices: tuple[Square, Square, Square]) -> tuple[Square, Square, Square]:
         A, F, E = matrices
-        # With M = E Fᵀ, the blocks of this hold the roots of (I + MᵀM)⁻¹ and (I + MMᵀ)⁻¹.
-        basis = jnp.linalg.qr(jnp.block([[E @ F.T, jnp.eye(n)], [jnp.eye(n), -F @ E.T]]))[0]
+        M = E @ F.T
+        # The blocks of this hold the roots of (I + MᵀM)⁻¹ and (I + MMᵀ)⁻¹.
+        basis = jnp.linalg.qr(jnp.block([[M, jnp.eye(n)], [jnp.eye(n), -M.T]]))[0]
         pushed, seen = A @ F.T @ basis[n:, :n], E @ A
         A = A @ A - pushed @ (basis[:n, :n].T @ seen)
         return A, _root(F, pushed.T), _root(E, basis[:n, n:].T @ seen)
@@ -74,7 +76,7 @@ def _cost_to_go(A: Square, B: Tall, Q: Square) -> Square:
     sizes = jnp.sqrt(abs(Q.diagonal()))
     unit = jnp.where(sizes > 0, sizes, 1)
     weights, directions = jnp.linalg.eigh(Q / jnp.outer(unit, unit))
-    E = cost_root(A, B, jnp.sqrt(jnp.maximum(weights, 0))[:, None] * directions.T * sizes)
+    E = cost_root(A, B, root(weights)[:, None] * directions.T * sizes)
     return E.T @ E
 
 

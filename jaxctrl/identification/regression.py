@@ -1,5 +1,6 @@
 """For given poles and delays, the model that fits a record best."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,13 +13,14 @@ _LONGEST_LAG = 0.99
 _EARLY_ROWS = 5
 
 
-class Record(NamedTuple):
+@dataclass(frozen=True)
+class Record:
     """Inputs and an output at unit scale. The inputs are zero before the record starts."""
 
     u: Float[np.ndarray, "inputs time"]
     y: Float[np.ndarray, " time"]
 
-    @property
+    @cached_property
     def is_one_early_step(self) -> bool:
         """The response to that cannot be told from an initial state, so there must be none."""
         last = self.u[:, -1:]

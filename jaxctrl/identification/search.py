@@ -29,7 +29,7 @@ def best_fit(record: Record) -> Fit:
         np.geomspace(1, slowest, 1 + int(np.ceil(np.log(slowest) / np.log(20)))).round()
     )
     fits = [Fit(_from_excerpt(record, int(factor)), record) for factor in factors]
-    return polished(best_of(fits))
+    return polished(_best(fits))
 
 
 def polished(fit: Fit) -> Fit:
@@ -42,7 +42,10 @@ def polished(fit: Fit) -> Fit:
 def _from_excerpt(record: Record, factor: int) -> Structure:
     """The structure found in means of `factor` samples, where the inputs move most."""
     count = len(record.y) // factor
-    u, y = (x[..., : count * factor].reshape(*x.shape[:-1], count, factor).mean(-1) for x in record)
+    u, y = (
+        x[..., : count * factor].reshape(*x.shape[:-1], count, factor).mean(-1)
+        for x in (record.u, record.y)
+    )
     motion = np.cumsum(abs(np.diff(u, prepend=0)), axis=1)
     window = min(count, LONGEST_SEARCH)
     start = int(
@@ -64,7 +67,7 @@ def _from_excerpt(record: Record, factor: int) -> Structure:
     return found._replace(is_at_rest=False)
 
 
-def best_of(fits: Iterable[Fit]) -> Fit:
+def _best(fits: Iterable[Fit]) -> Fit:
     fits = list(fits)
     fits = [fit for fit in fits if _settles(fit)] or fits
     closest = min(fits, key=lambda fit: fit.variance)
@@ -89,7 +92,7 @@ def _searched(record: Record) -> Fit:
     last = fits[0]
     highest = min(HIGHEST_ORDER, length // (4 * (inputs + 2)))
     for order in range(2, highest + 1):
-        best = best_of(fits).structure
+        best = _best(fits).structure
         if order > len(best.shapes) + 3:
             break
         candidates = {
@@ -104,8 +107,8 @@ def _searched(record: Record) -> Fit:
         last = _with_best_delays(_closest(_refined(start.structure, record) for start in starts))
         same = Structure(shapes_of(np.full(order, pole)), last.structure.delays, True)
         fits += [last, _refined(same, record)]
-    best = best_of(fits)
-    best = best_of(
+    best = _best(fits)
+    best = _best(
         [best, _with_best_delays(_refined(best.structure._replace(is_at_rest=True), record))]
     )
     # If a freer model simulates far better, the error was the model's and no drift.

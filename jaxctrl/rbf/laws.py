@@ -14,7 +14,7 @@ from ..core.filter import Channels
 from ..core.numbers import whole_number
 from ..core.part import Part, PerChannel, Scalar
 from ..core.sample import Sample
-from ..filters import Delay, LowPass
+from ..filters import Delay, low_passed
 from .modifications import Modification, SigmaModification, Weights
 
 Features = Float[Array, " neurons"]
@@ -136,7 +136,8 @@ class CompositeLaw(Law):
     stages: int = eqx.field(static=True, default=1)
 
     def validate(self) -> None:
-        whole_number(self.stages, "CompositeLaw.stages", least=1)
+        stages = whole_number(self.stages, "CompositeLaw.stages", least=1)
+        object.__setattr__(self, "stages", stages)
         self.require_positive("P0", "gamma", "rate")
         self.require_positive("beta", or_zero=True)
 
@@ -179,14 +180,9 @@ class CompositeLaw(Law):
         applied, inputs = Delay(sample.sensor_delay).step(inputs, sample.applied, sample)
         observed = (_now(lesson)[1] - last[1]) / sample.dt - last[2] @ applied
         has_seen = sample.k > sample.sensor_delay
-
-        def smoothed(value: Array, goal: Array) -> Array:
-            return LowPass(self.rate).step(value, jnp.where(has_seen, goal, 0), sample)[0]
-
-        stages, signals = [], _Filtered(last[0], observed)
-        for stage in before:
-            stages.append(signals := jax.tree.map(smoothed, stage, signals))
-        features, target = signals
+        signals = _Filtered(jnp.where(has_seen, last[0], 0), jnp.where(has_seen, observed, 0))
+        stages = low_passed(before, signals, self.rate, sample)
+        features, target = stages[-1]
         direction = features @ P
         share = 1 / (1 / (self.gamma * sample.dt) + features @ direction)
         weights = weights + jnp.outer(share * (target - weights @ features), direction)

@@ -73,6 +73,10 @@ def test_the_default_law_does_the_same_on_any_time_scale():
         assert_allclose(errors(speed).error, errors(1).error, atol=1e-7)
 
 
+def test_a_count_of_stages_may_be_typed_as_a_float():
+    assert jc.CompositeLaw(stages=2.0).stages * [0] == [0, 0]
+
+
 LINE = Chain(jnp.sin, lambda x: 1.0, [0.5])
 FIVE = jc.GaussianBasis(np.linspace(-1, 1, 5), 0.5)
 
