@@ -21,7 +21,7 @@ from .core.paths import parameters, replace
 from .core.plant import ControlAffine, DiscretePlant, Mechanical, Plant
 from .core.sample import Clock, Sample
 from .core.signal import Signal
-from .core.simulate import simulate
+from .core.simulate import explain, simulate
 from .core.solvers import RK4
 from .core.trajectory import Trajectory
 from .experiments.batches import Interrupted
@@ -104,6 +104,7 @@ __all__ = [
     "Step",
     "Trajectory",
     "Tuned",
+    "explain",
     "identify",
     "laguerre",
     "linearise",

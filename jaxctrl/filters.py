@@ -74,8 +74,10 @@ class Delay(Filter):
     def step(
         self, state: Float[Array, "steps channels"], signal: Channels, clock: Clock
     ) -> tuple[Channels, Float[Array, "steps channels"]]:
-        line = jnp.vstack([state, signal])
-        return line[0], line[1:]
+        if not self.steps:
+            return signal, state
+        # In this form the compiler sees a delay line, and keeps a long one as a ring.
+        return state[0], jnp.concatenate([state[1:], signal[None]])
 
 
 class Noise(Filter):

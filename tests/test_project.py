@@ -16,7 +16,7 @@ import jaxctrl
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
-    ("core.compiler",),
+    ("compiler",),
     ("core",),
     ("plants", "controllers", "cells", "rbf", "laguerre", "filters", "references"),
     ("experiments", "identification", "metrics", "storage"),

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from ..core.compiler import scan
+from ..compiler import scan
 from ..core.memory import require_memory
 from ..core.numbers import concrete, floats, whole_number
 from ..core.part import Part, Scalar

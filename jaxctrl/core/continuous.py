@@ -11,7 +11,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
-from .compiler import stayed_finite
+from ..compiler import stayed_finite
 from .controller import ContinuousController
 from .divergence import reported
 from .filter import ContinuousFilter

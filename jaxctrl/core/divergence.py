@@ -1,23 +1,30 @@
-"""Finding out whether a function that calls `simulate` met a diverged run.
+"""Finding out whether a function that calls `simulate` met a run that failed.
 
 A cost need not turn NaN when its run diverges: the share of samples with an error above some
 bound is then zero, the best possible score. Sweeps and tuning must know in any case.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import jax
 import jax.core
 import jax.numpy as jnp
+from jax import lax
 from jax.ad_checkpoint import checkpoint_name
+from jax.extend.core import jaxprs_in_params
 from jaxtyping import Array, Bool, PyTree
 
-from .compiler.program import trace
+from ..compiler.program import Operation, Program, from_jaxpr, scan_counts, trace
 from .trajectory import Trajectory
 
 _MARK = "jaxctrl.ok"
+
+Verdict = Bool[Array, "2"]
+"""`Watched.ok` and `Watched.trusted`."""
 
 
 def reported(run: Trajectory) -> Trajectory:
@@ -32,19 +39,74 @@ class Watched(NamedTuple):
 
     value: PyTree
     ok: Bool[Array, ""]
-    """Whether every run stayed finite."""
+    """Whether every run was `ok`."""
     trusted: Bool[Array, ""]
-    """Whether every run stayed finite, apart from those whose `ok` the function reads itself."""
+    """Whether every run was `ok`, apart from those whose `ok` the function reads itself."""
 
 
 def watched(function: Callable[..., PyTree], *arguments: Any) -> Watched:
     program, captured, result, _ = trace(lambda: function(*arguments), prune=False)
-    used = program.computing(program.outputs).used()
-    marks = [op for op in program.operations if op.name == "name" and op.params["name"] == _MARK]
-    outputs = (*program.outputs, *(mark.inputs[0] for mark in marks))
-    values = dataclasses.replace(program, outputs=outputs)(*captured)
-    count = len(program.outputs)
-    flags = jnp.array([jnp.all(flag) for flag in values[count:]], bool)
-    is_read = jnp.array([mark.outputs[0] in used for mark in marks], bool)
-    value = jax.tree.unflatten(jax.tree.structure(result), values[:count])
-    return Watched(value, flags.all(), (flags | is_read).all())
+    values, verdict = _judged(program, [True] * len(program.outputs), *captured)
+    return Watched(jax.tree.unflatten(jax.tree.structure(result), values), *verdict)
+
+
+def _judged(program: Program, wanted: Sequence[bool], *inputs: Any) -> tuple[list[Any], Verdict]:
+    """A program's outputs, of which the function uses those `wanted`, and its runs' verdict."""
+    used = program.computing(compress(program.outputs, wanted)).used()
+    verdicts = [jnp.ones(2, bool)]
+
+    def apply(operation: Operation, *arrays: Any) -> list[Any]:
+        is_used = [value in used for value in operation.outputs]
+        if _is_mark(operation.name, operation.params):
+            ok = jnp.all(arrays[0])
+            verdicts.append(jnp.stack([ok, ok | is_used[0]]))
+        elif _holds_mark(operation.params):
+            # The operation stays as it is, with its own rules for derivatives, and is run again.
+            verdicts.append(_inside(operation, is_used, lax.stop_gradient(arrays)))
+        return operation.bind(*arrays)
+
+    return program(*inputs, apply=apply), jnp.stack(verdicts).all(0)
+
+
+def _is_mark(name: str, params: dict[str, Any]) -> bool:
+    return name == "name" and params["name"] == _MARK
+
+
+def _holds_mark(params: dict[str, Any]) -> bool:
+    equations = (equation for jaxpr in jaxprs_in_params(params) for equation in jaxpr.eqns)
+    return any(_is_mark(x.primitive.name, x.params) or _holds_mark(x.params) for x in equations)
+
+
+def _inside(operation: Operation, wanted: list[bool], arrays: Sequence[Any]) -> Verdict:
+    """The verdict on the runs inside a branch, a loop or a call."""
+    params, passed = operation.params, jnp.ones(2, bool)
+
+    def judge(jaxpr: Any, wanted: Sequence[bool] = wanted) -> Callable[..., Any]:
+        return partial(_judged, from_jaxpr(jaxpr), wanted)
+
+    if operation.name == "cond":
+        branches = [lambda b=branch: judge(b)(*arrays[1:])[1] for branch in params["branches"]]
+        return lax.switch(arrays[0], branches)
+    if operation.name == "scan":
+        constants, carried = scan_counts(params)
+
+        def step(carry: list[Any], rows: Any) -> tuple[list[Any], Verdict]:
+            results, verdict = judge(params["jaxpr"])(*arrays[:constants], *carry, *rows)
+            return results[:carried], verdict
+
+        start, stacks = list(arrays[constants:][:carried]), arrays[constants + carried :]
+        return lax.scan(step, start, stacks, params["length"], params["reverse"])[1].all(0)
+    if operation.name == "while":
+        tested, constants = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+
+        def goes_on(state: Any) -> Array:
+            return jnp.any(from_jaxpr(params["cond_jaxpr"])(*arrays[:tested], *state[0])[0])
+
+        def advance(state: Any) -> Any:
+            carry, verdict = judge(params["body_jaxpr"])(*arrays[tested:constants], *state[0])
+            return carry, state[1] & verdict
+
+        return lax.while_loop(goes_on, advance, (list(arrays[constants:]), passed))[1]
+    if operation.name in ("closed_call", "custom_jvp_call", "custom_vjp_call", "remat2"):
+        return judge(params.get("call_jaxpr") or params["jaxpr"])(*arrays)[1]
+    return passed

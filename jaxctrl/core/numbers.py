@@ -25,8 +25,11 @@ def floats(value: Any) -> Float[Array, "..."]:
         and not value.weak_type
     ):
         return value
-    if isinstance(value, int | float | np.ndarray | np.generic):
-        value = np.asarray(value, jnp.result_type(float))  # JAX would compile the conversion.
+    if isinstance(value, int | float) or (
+        hasattr(value, "__array__") and not isinstance(value, jax.Array)
+    ):
+        # JAX would compile the conversion, or share the memory of an array that may yet change.
+        value = np.array(value, jnp.result_type(float))
     # A plain number stays concrete inside `jit`, so that it can still be checked.
     with jax.ensure_compile_time_eval():
         return jnp.asarray(value, jnp.result_type(float))

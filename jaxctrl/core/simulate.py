@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
-from .compiler import scan, stayed_finite
+from ..compiler import scan, stayed_finite
+from ..compiler.explanation import Explanation, explained
 from .divergence import reported
 from .loop import Loop
 from .memory import require_memory
@@ -30,6 +31,7 @@ def simulate(
     save_every: int = 1,
     record: Sequence[str] | str = (),
     after: Trajectory | None = None,
+    native: bool = True,
 ) -> Trajectory:
     """Run a loop for `duration` seconds, which must be a multiple of its `dt`.
 
@@ -43,6 +45,8 @@ def simulate(
         after: An earlier run to continue. The new rows follow its last one, so the two
             together are what one longer run with the same key would give. The loop may have
             changed in all but `dt`: a controller or chain whose state has another form starts anew.
+        native: Compile the loop to C where that can be done, which `explain` tells. `False` runs
+            it as a plain `lax.scan`.
     """
     if key is not None and not eqx.is_array(key):
         raise TypeError(f"key must be a JAX random key such as jax.random.key(0), not {key!r}.")
@@ -52,7 +56,16 @@ def simulate(
         after.require_dt(loop.dt)
         start = after.final, after.samples, after.ok
         skipped = -(after.unsaved + 1) % settings[1]
-    return reported(_compiled(*partitioned(loop), key, start, (*settings, skipped)))
+    return reported(_compiled(*partitioned(loop), key, start, (*settings, skipped, native)))
+
+
+def explain(loop: Loop, *, record: Sequence[str] | str = ()) -> Explanation:
+    """Say whether a loop runs as native C, and if not, which line of your code keeps it off.
+
+    The result is a string, with the verdict in its attribute `is_native`.
+    """
+    checked_settings(loop, 0.0, 1, record)
+    return explained(lambda: simulate(loop, loop.dt, key=jax.random.key(0), record=record))
 
 
 def checked_settings(
@@ -85,7 +98,14 @@ def _compiled(numbers: list[Any], rest: Any, key: Any, start: Any, settings: Any
 
 
 def _sampled(
-    loop: Loop, key: Any, start: Any, steps: int, every: int, record: Sequence[str], skipped: int
+    loop: Loop,
+    key: Any,
+    start: Any,
+    steps: int,
+    every: int,
+    record: Sequence[str],
+    skipped: int,
+    native: bool,
 ) -> Trajectory:
     def instant(k: Int[Array, ""]) -> Instant:
         return Instant(loop, k, k.astype(float) * loop.dt, key)
@@ -103,7 +123,7 @@ def _sampled(
         return (state._replace(x=now.advanced(state.x, row["u"])), ok), row
 
     require_room(instant(first), state, record, len(saved))
-    (final, ok), rows = scan(sample, (state, ok), saved.stop, saved)
+    (final, ok), rows = scan(sample, (state, ok), saved.stop, saved, native=native, guarded=True)
     t = instant(first + jnp.arange(saved.start, saved.stop, every, dtype=jnp.int32)).t
     return finished(loop, t, rows, ok & stayed_finite(state, final), final, first, saved)
 

@@ -1,6 +1,5 @@
 """Evaluating one function for many cases, in batches, on all cores and devices."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,14 +11,16 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jaxtyping import Int, PyTree
 
-from ..core.compiler.kernel import LANES
-from ..core.compiler.staging import Staged
+from ..compiler.machine import core_count
+from ..compiler.staging import Staged
 from ..core.memory import available_bytes, require_memory
 
 # The share of free memory that the batches in flight may take together.
 _MEMORY_SHARE = 0.25
 # Enough cases to fill a GPU, and few enough to keep the progress bar and Ctrl-C alive.
 _WIDEST_ON_GPU = 1 << 17
+# The scalar operations of a batch on the CPU: enough to hide Python's share, in well under a second.
+_WORK_ON_CPU = 2e9
 
 
 class Interrupted(KeyboardInterrupt):
@@ -37,6 +38,12 @@ def least_of_all_hosts(number: int) -> int:
     return int(np.min(multihost_utils.process_allgather(np.int32(min(number, 2**31 - 1)))))
 
 
+def _widest_on_cpu(staged: Staged) -> int:
+    if not staged.work_per_case:
+        return 128
+    return 1 << int(np.clip(np.log2(_WORK_ON_CPU / staged.work_per_case), 4, 11))
+
+
 def in_batches(
     staged: Staged,
     count: int,
@@ -51,9 +58,9 @@ def in_batches(
     devices = jax.device_count()
     room = _MEMORY_SHARE * available_bytes() / (jax.local_device_count() if on_cpu else 1)
     fitting = least_of_all_hosts(max(int(room / staged.bytes_per_case), 1))
-    threads = min(os.cpu_count() or 1, count, fitting) if on_cpu and devices == 1 else 1
+    threads = min(core_count(), count, fitting) if on_cpu and devices == 1 else 1
     workers = threads * devices
-    widest = min(LANES if on_cpu else _WIDEST_ON_GPU, fitting // threads)
+    widest = min(_widest_on_cpu(staged) if on_cpu else _WIDEST_ON_GPU, fitting // threads)
     width = devices * ceil(count / (workers * ceil(count / (workers * widest))))
     evaluate = staged.batched(width)
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax.tree_util import keystr
 from jaxtyping import PyTree
 
-from ..core.compiler.staging import Staged
+from ..compiler.staging import Staged
 from ..core.divergence import Watched
 from ..core.memory import require_memory
 from ..core.part import combined, partitioned

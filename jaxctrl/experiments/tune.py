@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PyTree
 
-from ..core.compiler.staging import Staged
+from ..compiler.staging import Staged
 from ..core.drawing import add_legend, panels
 from ..core.numbers import whole_number
 from ..core.part import brief, partitioned

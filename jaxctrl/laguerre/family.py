@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ..core.compiler import scan
+from ..compiler import scan
 from ..core.memory import require_memory
 from ..core.numbers import concrete, whole_number
 from ..core.part import Part, PerChannel, Vector

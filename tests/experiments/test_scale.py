@@ -71,8 +71,8 @@ def test_results_do_not_depend_on_batches_threads_devices_or_hosts(tmp_path, mon
         started(code, tmp_path / f"{i}.npy", i) for i, code in enumerate((hosts, hosts, devices))
     ]
     expected = here()()
-    monkeypatch.setattr(batches, "LANES", 7)
-    monkeypatch.setattr(os, "cpu_count", lambda: 5)
+    monkeypatch.setattr(batches, "_widest_on_cpu", lambda _: 7)
+    monkeypatch.setattr(batches, "core_count", lambda: 5)
     assert_allclose(here()(), expected, rtol=1e-12)
     for i, process in enumerate(processes):
         process.communicate(timeout=120)

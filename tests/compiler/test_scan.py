@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose
 
-from jaxctrl.core.compiler import derivatives, scan
+from jaxctrl.compiler import derivatives, scan
 
 RNG = np.random.default_rng(0)
 MATRIX = RNG.normal(size=(3, 3))
@@ -188,12 +188,12 @@ def test_prints_and_eager_debugging_work(capfd):
         assert scan(lambda x, k: (x + (1 if k > 0 else 5), x), 0.0, 3)[0] == 7
 
 
-def test_small_steps_ask_for_one_kernel_and_library_calls_do_not():
+def test_what_cannot_be_printed_or_is_not_for_the_cpu_is_a_real_scan():
     def text(name, platform="cpu"):
         traced = jax.jit(jax.vmap(jax.grad(run(ours, BODIES[name])), (None, 0))).trace(0.3, STARTS)
         return traced.lower(lowering_platforms=(platform,)).as_text()
 
-    assert "xla_cpu_small_call" in text("solve")
-    assert "lapack" not in text("solve")
-    assert "xla_cpu_small_call" not in text("library")
-    assert "xla_cpu_small_call" not in text("solve", "cuda")
+    for name in set(BODIES) - {"library"}:
+        assert "stablehlo.while" not in text(name), name
+    assert "@jaxctrl" not in text("library")
+    assert "@jaxctrl" not in text("solve", "cuda")

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxctrl as jc
-from jaxctrl.core.compiler.staging import Staged
+from jaxctrl.compiler.staging import Staged
 from parts import Feedforward, Masses, Proportional, integrator
 
 FOLDED = {

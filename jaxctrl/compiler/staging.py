@@ -9,6 +9,7 @@ import hashlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import jax
@@ -19,7 +20,11 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import PyTree
 
 from .folding import folded
+from .primitive import Scan, scan_p
 from .program import Program, Value, shapes, size_in_bytes, trace
+
+# How many programs stay compiled. A sweep over more structures than this compiles each time.
+_REMEMBERED = 1024
 
 
 class Staged:
@@ -28,6 +33,7 @@ class Staged:
     Attributes:
         result: The shapes of one case's result.
         bytes_per_case: A generous estimate of the memory that one case needs.
+        work_per_case: A rough count of the scalar operations in one case's native loops.
     """
 
     def __init__(self, function: Callable[..., PyTree], shared: PyTree, case: PyTree) -> None:
@@ -37,6 +43,8 @@ class Staged:
         self._shared = [*constants, *map(_current, captured), *jax.tree.leaves(shared)]
         varying = self._program.depending_on(self._program.inputs[len(self._shared) :])
         self.bytes_per_case = max(size_in_bytes(varying & self._program.used()), 1)
+        loops = [op.params["loop"] for op in self._program.operations if op.primitive is scan_p]
+        self.work_per_case = sum(_work(loop) for loop in loops if loop.is_native)
 
     def batched(self, width: int) -> Callable[[PyTree], PyTree]:
         """The function of `width` stacked cases, spread over all devices if they share them evenly.
@@ -68,6 +76,12 @@ class Staged:
             is_key = jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
             digest.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
         return digest.digest()
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _work(loop: Scan) -> int:
+    sizes = (max(x.aval.size for x in op.outputs) for op in loop.step.operations)
+    return loop.length * sum(sizes) * prod(batch.size for batch in loop.batches)
 
 
 def _current(array: Any) -> Any:
@@ -112,12 +126,12 @@ def _hashable(params: dict[str, Any]) -> Hashable:
     return items
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=_REMEMBERED)
 def _optimised(source: _Fingerprinted) -> tuple[Program, list[Any]]:
     return folded(source.program)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=_REMEMBERED)
 def _compiled(program: Program, shared_count: int, width: int, mesh: Mesh) -> Any:
     shared = shapes(program.inputs[:shared_count])
     case = shapes(program.inputs[shared_count:])

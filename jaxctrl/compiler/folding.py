@@ -5,6 +5,7 @@ one row at a time. A *stream* is an array with time as its first axis, whose row
 as the loop goes. Whatever is not recognised here is left alone, and its rows are stored.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,9 +14,19 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from .primitive import Scan, scan, scan_p
+from .loops import scan
+from .primitive import Scan, scan_p
 from .program import Operation, Program, Value, shapes, trace
-from .scalars import ELEMENTWISE, REDUCTIONS
+from .scalar.elementwise import ON_ENTRIES as ELEMENTWISE
+
+REDUCTIONS: dict[str, Callable[..., Array]] = {
+    "reduce_sum": lax.add,
+    "reduce_prod": lax.mul,
+    "reduce_max": lax.max,
+    "reduce_min": lax.min,
+    "reduce_and": lax.bitwise_and,
+    "reduce_or": lax.bitwise_or,
+}
 
 
 def folded(program: Program) -> tuple[Program, list[Array]]:
@@ -84,7 +95,7 @@ class _Plan:
         self.rows = self.run.outputs[self.loop.carry_count :]
         self.streams = dict(zip(self.rows, self.loop.saved, strict=True))
         self.late = self.program.depending_on(self.run.outputs)
-        self.producers = {value: op for op in self.program.operations for value in op.outputs}
+        self.producers = self.program.producers()
         for operation in self.program.operations:
             if not self.streams.keys().isdisjoint(operation.inputs):
                 self._consider(operation)
@@ -162,7 +173,7 @@ class _Plan:
 
         def step(state: Any, index: Array) -> tuple[Any, list[Array]]:
             carry, held, totals = state
-            results = loop.step(*constants, *carry, index)
+            results = loop.step.pasted(*constants, *carry, index)
             rows = results[loop.carry_count :]
             held = dict(held)
             totals = dict(totals)
@@ -180,7 +191,8 @@ class _Plan:
         memory = trace(lambda: step((start, {}, {}), jnp.int32(0))[0][1:]).result
         held, totals = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), memory)
         saved = [loop.saved[i] for i in stored]
-        (carry, _, totals), rows = scan(step, (start, held, totals), loop.length, saved)
+        state = start, held, totals
+        (carry, _, totals), rows = scan(step, state, loop.length, saved, native=loop.is_native)
         return carry, totals, rows
 
     def _fill_rows(

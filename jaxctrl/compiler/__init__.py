@@ -1,0 +1,23 @@
+"""Running long loops with small steps at the speed of C. Nothing here knows of control.
+
+`scan` is one JAX primitive, so it sees its step after `vmap` and `grad` have been applied, and
+prints that step as C.
+
+| File | Job |
+|---|---|
+| `program` | A traced function as a flat list of operations |
+| `loops`, `rings` | `scan`: what moves out of the loop, and delay lines that need not shift |
+| `primitive` | The loop as a primitive, and its rules for `vmap` and for unused outputs |
+| `derivatives`, `accumulation`, `checkpoints` | Its forward and reverse derivatives |
+| `scalar/` | The step as a scalar program |
+| `c/` | The scalar program as C, and its compilation |
+| `cpu`, `plain` | The two ways to run: that C, or a real `lax.scan` |
+| `folding` | Costs added up inside the loop, so that no trajectory is stored |
+| `staging` | Whole functions, traced on every call and compiled once |
+"""
+
+from . import cpu as _cpu  # noqa: F401  (registers lowerings)
+from . import derivatives as _derivatives  # noqa: F401  (registers rules)
+from .loops import scan, stayed_finite
+
+__all__ = ["scan", "stayed_finite"]
