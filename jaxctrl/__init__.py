@@ -15,6 +15,7 @@ from .controllers.pid import PID
 from .core.continuous import simulate_continuous
 from .core.controller import ContinuousController, Controller
 from .core.equilibrium import trim
+from .core.failure import Failure
 from .core.filter import ContinuousFilter, Filter
 from .core.loop import Loop
 from .core.paths import parameters, replace
@@ -62,6 +63,7 @@ __all__ = [
     "DiscretePlant",
     "Disturbance",
     "EModification",
+    "Failure",
     "FeedbackLinearisation",
     "Filter",
     "FixedPoint",

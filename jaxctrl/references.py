@@ -6,7 +6,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from .core.numbers import concrete, seconds
+from .compiler.rounding import epsilon
+from .core.numbers import concrete, scaled, seconds
 from .core.part import PerChannel, Vector
 from .core.signal import Signal
 
@@ -54,11 +55,14 @@ class Samples(Signal):
         _require_finite(self.values, "Samples.values")
 
     def __call__(self, t: Float[ArrayLike, ""]) -> Float[Array, "*channels"]:
+        last = np.shape(self.values)[0] - 1
+        position = scaled(jnp.asarray(t, float), 1 / self.dt)
         # k * dt may round to just below the sample that was meant.
-        position = jnp.asarray(t, float) / self.dt * (1 + 4 * jnp.finfo(jnp.result_type(float)).eps)
-        return jnp.asarray(self.values)[
-            jnp.clip(position, 0, np.shape(self.values)[0] - 1).astype(int)
-        ]
+        position += 4 * epsilon(position) * position
+        # In two parts, since a native float32 loop rounds a number to 24 bits before it truncates.
+        near = jnp.clip(position, 0, last).astype(int)
+        row = near + jnp.floor(jnp.clip(position - near, -last, last)).astype(int)
+        return jnp.asarray(self.values)[jnp.clip(row, 0, last)]
 
 
 def _require_finite(values: ArrayLike, label: str) -> None:

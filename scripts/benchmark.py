@@ -6,15 +6,20 @@ Every contender's result is checked against the others'. All times are in float6
 """
 
 import argparse
+import os
+import tempfile
 
 import jax
 
-from sections import features, loops, methods, scale
+jax.config.update("jax_enable_x64", True)  # Before the sections make their arrays.
+
+from sections import cliffs, features, loops, methods, robot, scale  # noqa: E402
 
 SECTIONS = {
     section.__name__: section
     for section in (
         *(loops.oscillator, loops.cells, loops.arm, loops.larger, loops.overheads),
+        *(robot.robot, cliffs.cliffs),
         *(methods.learning, methods.mpc, methods.networks, methods.identification),
         *(scale.million, scale.tuning, scale.gpu, features.features),
     )
@@ -26,7 +31,8 @@ if __name__ == "__main__":
     names = parser.parse_args().sections or SECTIONS
     if unknown := set(names) - set(SECTIONS):
         parser.error(f"there is no section {unknown.pop()!r}")
-    jax.config.update("jax_enable_x64", True)
+    cache = tempfile.TemporaryDirectory()  # So that each first call compiles.
+    os.environ["JAXCTRL_CACHE"] = cache.name
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}")
     for name in names:
         SECTIONS[name]()

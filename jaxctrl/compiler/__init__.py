@@ -11,13 +11,15 @@ prints that step as C.
 | `derivatives`, `accumulation`, `checkpoints` | Its forward and reverse derivatives |
 | `scalar/` | The step as a scalar program |
 | `c/` | The scalar program as C, and its compilation |
-| `cpu`, `plain` | The two ways to run: that C, or a real `lax.scan` |
+| `kernel`, `plain` | The two ways to run: that C, or a real `lax.scan` |
+| `lowering`, `explanation` | The choice between them, and its reason for the user |
+| `machine`, `rounding` | The cores at hand; how finely a loop computes |
 | `folding` | Costs added up inside the loop, so that no trajectory is stored |
 | `staging` | Whole functions, traced on every call and compiled once |
 """
 
-from . import cpu as _cpu  # noqa: F401  (registers lowerings)
 from . import derivatives as _derivatives  # noqa: F401  (registers rules)
+from . import lowering as _lowering  # noqa: F401  (registers lowerings)
 from .loops import scan, stayed_finite
 
 __all__ = ["scan", "stayed_finite"]

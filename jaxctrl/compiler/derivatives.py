@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import jaxprs_in_params
 from jax.interpreters import ad
 from jaxtyping import Array
 
@@ -109,23 +110,34 @@ def _linearised(loop: Scan, tangents: Sparse) -> _Linearised:
 
 
 def _residuals(loop: Scan, linearised: _Linearised) -> list[Value]:
-    """What the run must store for its tangent: carries, or the little that is read of large ones."""
+    """What the run must store for its tangent: carries, or what it reads of large ones."""
     program, first = linearised.program, len(linearised.captured) + loop.constant_count
     carry = program.inputs[first : first + loop.carry_count]
     tangent = program.computing(program.outputs[len(loop.step.outputs) :])
     linear = program.depending_on(program.inputs[-len(linearised.varied) :])
     large = {value for value in carry if value.aval.size > _LARGEST_STORED}
-    readings = []
+    changing = program.depending_on(program.inputs[first:])
+    readings, searched = [], []
     for op in tangent.operations:
         if not large.isdisjoint(op.inputs) and linear.isdisjoint(op.inputs):
             large.update(value for value in op.outputs if value.aval.size > _LARGEST_STORED)
             readings += [value for value in op.outputs if value not in large]
+        if _holds_while(op.name, op.params) and linear.isdisjoint(op.inputs):
+            searched += [x for x in op.outputs if x in changing and x.aval.size <= _LARGEST_STORED]
 
     def stored(candidates: list[Value]) -> list[Value]:
         used = _given(tangent, candidates).used()
         return [value for value in (*carry, *candidates) if value in used]
 
-    return min(stored([]), stored(readings), key=size_in_bytes)
+    return min(
+        stored(searched), stored(list(dict.fromkeys(searched + readings))), key=size_in_bytes
+    )
+
+
+def _holds_while(name: str, params: dict[str, Any]) -> bool:
+    """What a search has found is stored, as finding it again may take long."""
+    equations = (equation for jaxpr in jaxprs_in_params(params) for equation in jaxpr.eqns)
+    return name == "while" or any(_holds_while(x.primitive.name, x.params) for x in equations)
 
 
 def _given(program: Program, values: Sequence[Value]) -> Program:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from .c.toolchain import CompilerError
-from .cpu import Kernel
+from .kernel import Kernel
 from .primitive import scan_p
 from .program import Program, from_jaxpr, trace
 from .scalar.printable import UnprintableError, printable

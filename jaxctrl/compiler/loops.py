@@ -1,6 +1,6 @@
 """`scan`, which makes a `Scan` from a Python function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,19 +9,20 @@ import numpy as np
 from jaxtyping import Array, Bool, PyTree
 
 from .primitive import Scan
-from .program import Program, Value, trace
+from .program import Operation, Program, Value, trace
 from .rings import with_rings
-from .scalar.printable import UnprintableError, printable
-from .scalar.translate import RULES
+from .scalar import elementwise, moves
+from .scalar.arrays import is_small
+from .scalar.printable import UnprintableError, has_scalar_type, printable
 
-_LARGEST_FOLDED = 144
+_ARITHMETIC = {*elementwise.RULES, *moves.RULES, "dot_general", "reduce_sum", "stop_gradient"}
 
 
 def scan(
     step: Callable[[PyTree, Array], tuple[PyTree, PyTree]],
     carry: PyTree,
     length: int,
-    saved: range | Sequence[range] | None = None,
+    saved: PyTree[range] | None = None,
     *,
     native: bool = True,
     guarded: bool = False,
@@ -29,7 +30,7 @@ def scan(
     """Run `carry, row = step(carry, index)`. Return the last carry and the rows of `saved` steps.
 
     Args:
-        saved: One range of steps, or one for each leaf of the row.
+        saved: One range of steps, or one for each part of the row.
         native: Compile the loop to C, unless something in it cannot be printed.
         guarded: Give a run whose carry turns non-finite the derivative zero, so that it cannot
             spoil a gradient summed over a batch.
@@ -40,9 +41,9 @@ def scan(
     if traced is None or traced.has_effects:
         # Someone is debugging, with concrete values or with prints.
         carry, rows = jax.lax.scan(step, carry, jnp.arange(length, dtype=jnp.int32))
-        return carry, jax.tree.map(lambda row: row[np.asarray(saved, int)], rows)
-    if isinstance(saved, range):
-        saved = [saved] * len(jax.tree.leaves(traced.result[1]))
+        kept = jax.tree.broadcast(saved, rows)
+        return carry, jax.tree.map(lambda row, steps: row[np.asarray(steps, int)], rows, kept)
+    saved = jax.tree.leaves(jax.tree.broadcast(saved, traced.result[1]))
     prelude, body = hoisted(traced.program, len(traced.captured))
     loop = Scan(body, length, tuple(saved), (), native and is_printable(body), guarded)
     results = with_rings(loop, [*prelude(*traced.captured), *jax.tree.leaves(carry)])
@@ -58,25 +59,27 @@ def is_printable(step: Program) -> bool:
 
 
 def hoisted(step: Program, constant_count: int) -> tuple[Program, Program]:
-    """The part of a step that is the same every time, and the step that takes its results."""
-    unknown = step.depending_on(step.inputs)
+    """What a step need only compute once, and the step that takes its results.
+
+    Small arithmetic stays in the step. The scalar program moves that out by itself, and it can
+    then see the zeros in it.
+    """
     staying: set[Value] = set()
     for op in step.operations:
         largest = max(value.aval.size for value in (*op.inputs, *op.outputs))
-        is_known = unknown.isdisjoint(op.inputs) and staying.issuperset(_variables(op.inputs))
-        # The printer folds small constants, and spreads a number over an array at no cost.
-        is_folded = is_known and largest <= _LARGEST_FOLDED and op.name in RULES
-        if is_folded or (op.name == "broadcast_in_dim" and op.inputs[0].aval.size < largest):
+        is_spread = op.name == "broadcast_in_dim" and op.inputs[0].aval.size < largest
+        if is_spread or (op.name in _ARITHMETIC and _is_plain(op)):
             staying.update(op.outputs)
     return step.hoisted(constant_count, staying)
 
 
-def _variables(values: Sequence[Value]) -> list[Value]:
-    return [value for value in values if value.constant is None]
+def _is_plain(op: Operation) -> bool:
+    avals = [value.aval for value in (*op.inputs, *op.outputs)]
+    return all(is_small(aval.shape) and has_scalar_type(aval.dtype) for aval in avals)
 
 
 def stayed_finite(start: PyTree, end: PyTree) -> Bool[Array, ""]:
-    """Whether no array has turned NaN or infinite. One that began with such markers may keep them."""
+    """Whether no array has turned NaN or infinite. One that began so holds placeholders."""
     pairs: Any = zip(jax.tree.leaves(start), jax.tree.leaves(end), strict=True)
     kept = [
         jnp.isfinite(after).all() | ~jnp.isfinite(before).all()

@@ -20,12 +20,13 @@ def run(loop: Scan, *operands: Any, unroll: int = 1) -> list[Array]:
             inner, last_axes(mapped), list(last_axes(loop.reached(mapped))), axis_size=size
         )(*operands)
 
-    constants, start = operands[: loop.constant_count], operands[loop.constant_count :]
+    prelude, body = loop.step.hoisted(loop.constant_count)
+    constants, start = prelude(*operands[: loop.constant_count]), operands[loop.constant_count :]
     sparse = {i: steps for i, steps in enumerate(loop.saved) if steps != range(loop.length)}
 
     def step(state: Any, _: None) -> tuple[Any, dict[int, Array]]:
         index, carry, kept = state
-        results = loop.step(*constants, *carry, index)
+        results = body(*constants, *carry, index)
         rows = dict(enumerate(results[loop.carry_count :]))
         # Every step writes to the row of the next saved step, which is the last to write there.
         for i, steps in sparse.items():

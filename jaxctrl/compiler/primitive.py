@@ -87,13 +87,35 @@ def _run(*operands: Array, loop: Scan) -> list[Array]:
     return loop(*operands)
 
 
-def result_types(*_operands: Any, loop: Scan) -> list[Any]:
+def result_types(*operands: Any, loop: Scan) -> list[Any]:
     leading = [()] * loop.carry_count + [(len(steps),) for steps in loop.saved]
+    mesh, spread = mesh_of(operands), mesh_axes(loop, operands)
     types = []
     for i, (rows, value) in enumerate(zip(leading, (*loop.carry, *loop.rows), strict=True)):
-        cases = [size for size, mapped in loop.batches if loop.reached(mapped)[i]]
-        types.append(jax.core.ShapedArray((*rows, *value.aval.shape, *cases), value.aval.dtype))
+        batches = [b for b, batch in enumerate(loop.batches) if loop.reached(batch.mapped)[i]]
+        shape = (*rows, *value.aval.shape)
+        axes = jax.P(*[None] * len(shape), *(spread[b] for b in batches))
+        shape += tuple(loop.batches[b].size for b in batches)
+        sharding = jax.NamedSharding(mesh, axes)
+        types.append(jax.core.ShapedArray(shape, value.aval.dtype, sharding=sharding))
     return types
+
+
+def mesh_of(operands: Sequence[Any]) -> Any:
+    meshes = (operand.sharding.mesh for operand in operands if not operand.sharding.mesh.empty)
+    return next(meshes, jax.sharding.get_abstract_mesh())
+
+
+def mesh_axes(loop: Scan, operands: Sequence[Any]) -> list[Any]:
+    """For each batch, the axis of an explicit mesh over which its cases are spread, or `None`."""
+    axes = []
+    for number, batch in enumerate(loop.batches):
+        found = [
+            operands[i].sharding.spec[-sum(later.mapped[i] for later in loop.batches[number:])]
+            for i in compress(range(len(operands)), batch.mapped)
+        ]
+        axes.append(next(filter(None, found), None))
+    return axes
 
 
 def _batch(

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
 import jax.core
 import numpy as np
-from jax.extend.core import Literal, Primitive
+from jax.extend import source_info_util
+from jax.extend.core import Literal, Primitive, jaxprs_in_params
 from jaxtyping import PyTree
 
 # Constants up to this size are written into the program, where their zeros and ones fold away.
@@ -27,15 +29,16 @@ class Operation(NamedTuple):
     params: dict[str, Any]
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
-    traceback: Any = None
-    """The calls that led to it, for messages."""
+    tracebacks: tuple[Any, ...] = ()
+    """The calls that led to it, for messages: one for each `jit` around it, the innermost first."""
 
     @property
     def name(self) -> str:
         return self.primitive.name
 
     def bind(self, *arguments: Any) -> list[Any]:
-        result = self.primitive.bind(*arguments, **self.primitive.get_bind_params(self.params))
+        with source_info_util.user_context(self.tracebacks[-1] if self.tracebacks else None):
+            result = self.primitive.bind(*arguments, **self.primitive.get_bind_params(self.params))
         return list(result) if self.primitive.multiple_results else [result]
 
 
@@ -79,6 +82,13 @@ class Program:
                 needed.update(operation.inputs)
         return Program(self.inputs, tuple(reversed(kept)), outputs)
 
+    @cached_property
+    def work(self) -> int:
+        """A rough count of its scalar operations. What is inside a loop or a call counts once."""
+        inner = (jaxpr for op in self.operations for jaxpr in jaxprs_in_params(op.params))
+        sizes = (value.aval.size for op in self.operations for value in op.outputs)
+        return sum(sizes) + sum(map(_work, inner))
+
     def used(self) -> set[Value]:
         """Every value that is read or returned."""
         return {*self.outputs, *(value for op in self.operations for value in op.inputs)}
@@ -117,6 +127,12 @@ class Program:
         return Program(self.inputs, *writer.finished(writer.program(self, self.inputs, rewrite)))
 
 
+def _work(jaxpr: Any) -> int:
+    inner = (inner for equation in jaxpr.eqns for inner in jaxprs_in_params(equation.params))
+    sizes = (getattr(x.aval, "size", 0) for equation in jaxpr.eqns for x in equation.outvars)
+    return sum(sizes) + sum(map(_work, inner))
+
+
 _paste_p = Primitive("jaxctrl_paste")
 _paste_p.multiple_results = True
 _paste_p.def_abstract_eval(lambda *_, program: [value.aval for value in program.outputs])
@@ -140,7 +156,7 @@ class Writer:
     def operation(self, like: Operation, *inputs: Value) -> tuple[Value, ...]:
         outputs = tuple([Value(value.aval) for value in like.outputs])
         self.operations.append(
-            Operation(like.primitive, like.params, inputs, outputs, like.traceback)
+            Operation(like.primitive, like.params, inputs, outputs, like.tracebacks)
         )
         return outputs
 
@@ -158,7 +174,7 @@ class Writer:
     def function(self, function: Callable[..., Any], *inputs: Value) -> tuple[Value, ...]:
         return self.jaxpr(jax.make_jaxpr(function)(*shapes(inputs)), inputs)
 
-    def jaxpr(self, closed: Any, inputs: Sequence[Value]) -> tuple[Value, ...]:
+    def jaxpr(self, closed: Any, inputs: Sequence[Value], callers: tuple = ()) -> tuple[Value, ...]:
         """Add a jaxpr, with its calls to `jit` written out."""
         jaxpr = getattr(closed, "jaxpr", closed)
         values = dict(zip(jaxpr.invars, inputs, strict=True))
@@ -173,14 +189,14 @@ class Writer:
 
         for equation in jaxpr.eqns:
             operands, primitive, params = read(equation.invars), equation.primitive, equation.params
+            calls = equation.source_info.traceback, *callers
             if primitive.name == "jit":
-                outputs = self.jaxpr(params["jaxpr"], operands)
+                outputs = self.jaxpr(params["jaxpr"], operands, calls)
             elif primitive is _paste_p:
                 outputs = self.program(params["program"], operands)
             else:
                 outputs = tuple(Value(variable.aval) for variable in equation.outvars)
-                traceback = equation.source_info.traceback
-                self.operations.append(Operation(primitive, params, operands, outputs, traceback))
+                self.operations.append(Operation(primitive, params, operands, outputs, calls))
             values.update(zip(equation.outvars, outputs, strict=True))
         return read(jaxpr.outvars)
 

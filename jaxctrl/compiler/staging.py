@@ -78,10 +78,8 @@ class Staged:
         return digest.digest()
 
 
-@lru_cache(maxsize=_REMEMBERED)
 def _work(loop: Scan) -> int:
-    sizes = (max(x.aval.size for x in op.outputs) for op in loop.step.operations)
-    return loop.length * sum(sizes) * prod(batch.size for batch in loop.batches)
+    return loop.length * loop.step.work * prod(batch.size for batch in loop.batches)
 
 
 def _current(array: Any) -> Any:

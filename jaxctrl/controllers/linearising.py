@@ -94,16 +94,18 @@ def watched_gain(model: ControlAffine, sample: Sample) -> Gain | None:
     return None if isinstance(model, Mechanical) else gain / abs(gain).max()
 
 
-def inverted(model: ControlAffine, effect: Channels, earlier: Gain | None, sample: Sample) -> Array:
-    """The input with g u = `effect`, or NaN if g has lost rank since it was `earlier`.
-
-    A sample rarely lands on the singularity, so a run could pass through it and stay finite.
-    """
-    u = model.input_for(sample.y, effect)
+def has_lost_rank(model: ControlAffine, earlier: Gain | None, sample: Sample) -> Any:
+    """Whether g has been singular since it was `earlier`. A sample rarely lands on that point."""
     now = watched_gain(model, sample)
     if earlier is None or now is None:
-        return u
-    return jnp.where(jnp.linalg.det(now @ earlier.T) > 0, u, jnp.nan)
+        return False
+    return ~(jnp.linalg.det(now @ earlier.T) > 0) & jnp.isfinite(gain_of(model, sample)).all()
+
+
+def inverted(model: ControlAffine, effect: Channels, earlier: Gain | None, sample: Sample) -> Array:
+    """The input with g u = `effect`, or NaN if g has lost rank."""
+    u = model.input_for(sample.y, effect)
+    return jnp.where(has_lost_rank(model, earlier, sample), jnp.nan, u)
 
 
 def first_if_square(gain: Gain | None) -> Gain | None:
@@ -140,6 +142,9 @@ class FeedbackLinearisation(ContinuousController):
         r, drift = tracking(self.Lambda, sample)
         effect = self.Kv * r + drift - jnp.asarray(self.model.f(sample.y))
         return inverted(self.model, effect, state, sample), watched_gain(self.model, sample)
+
+    def is_singular(self, state: Gain | None, sample: Sample) -> Any:
+        return has_lost_rank(self.model, state, sample)
 
     def signals(self, state: Gain | None, sample: Sample) -> dict[str, Array]:
         return {"r": tracking(self.Lambda, sample).r}

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import diffrax
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
@@ -14,6 +15,7 @@ from jaxtyping import Array, PyTree
 from ..compiler import stayed_finite
 from .controller import ContinuousController
 from .divergence import reported
+from .failure import Failure, Health, sizes_of
 from .filter import ContinuousFilter
 from .loop import Loop
 from .numbers import seconds
@@ -41,8 +43,8 @@ def simulate_continuous(
 ) -> Trajectory:
     """Integrate plant, controller and filters together, with an adaptive step and no hold.
 
-    The solver is the loop's own, such as `diffrax.Kvaerno5()` for a stiff law, or `diffrax.Tsit5()`
-    in place of the default `RK4`. Rows are saved every `loop.dt`, as by `simulate`. If the solver
+    The solver is the loop's own, such as `diffrax.Kvaerno5()` for a stiff law, and by default
+    `diffrax.Tsit5()`. Rows are saved every `loop.dt`, as by `simulate`. If the solver
     fails, the run is not `ok`.
 
     Args:
@@ -86,7 +88,7 @@ def _require_continuous(loop: Loop) -> None:
                 sampled.append(f"{type(stage).__name__} ({side}.{position})")
     if name := next(filter(None, sampled), None):
         raise TypeError(f"{name} only exists in samples. Use `simulate`, or leave it out.")
-    if not isinstance(loop.solver, diffrax.AbstractAdaptiveSolver):
+    if not isinstance(loop.solver, diffrax.AbstractAdaptiveSolver | None):
         raise TypeError(
             f"{type(loop.solver).__name__} has no error estimate to adapt its step by. Give the "
             "loop a solver such as diffrax.Tsit5(), or diffrax.Kvaerno5() if it is stiff."
@@ -105,6 +107,7 @@ def _rate(part: Any, state: PyTree, *inputs: Any) -> tuple[Array, PyTree]:
 
 
 @eqx.filter_jit
+@jax.default_matmul_precision("highest")
 def _integrated(
     loop: Loop, controller: Any, adjoint: Any, steps: int, every: int, record: Sequence[str]
 ) -> Trajectory:
@@ -123,13 +126,13 @@ def _integrated(
     def field(t: Array, vector: Array) -> Array:
         state = settled(t, vector)
         rates, row = instant(t).around(state, (), _rate)
-        rate = instant(t).vector_field(state.x, row["u"])
+        rate = instant(t).vector_field(t, state.x, row["u"])
         return ravel_pytree(rates._replace(x=rate, actuation=None))[0]
 
     def row(t: Array, vector: Array, _: None) -> PyTree:
         return instant(t).around(settled(t, vector), record, _output)[1]
 
-    solver = diffrax.Tsit5() if isinstance(loop.solver, RK4) else loop.solver
+    solver = diffrax.Tsit5() if isinstance(loop.solver, RK4 | None) else loop.solver
     # Like a sampled run, it ends where the next sample would start.
     times, end = jnp.arange(0, steps + 1, every) * loop.dt, jnp.asarray(steps + 1) * loop.dt
     saved = diffrax.SubSaveAt(ts=times, fn=row), diffrax.SubSaveAt(t1=True)
@@ -147,7 +150,13 @@ def _integrated(
         throw=False,
     )
     rows, (last,) = solution.ys
-    ok = (solution.result == diffrax.RESULTS.successful) & stayed_finite(vector, last)
-    ok &= jnp.isfinite(rows["error"].sum() + rows["u"].sum())
-    final = settled(end, last)
-    return finished(loop, times, rows, ok, final, jnp.int32(0), range(0, steps + 1, every))
+    final, reached = settled(end, last), jnp.isfinite(rows["x"]).all(1).sum(dtype=jnp.int32)
+    is_solved = solution.result == diffrax.RESULTS.successful
+    is_finite = stayed_finite(vector, last) & jnp.isfinite(rows["error"].sum() + rows["u"].sum())
+    health = Health(jnp.int32(Failure.NONE), every * reached)
+    del rows["is_singular"]
+    health = health.noting(Failure.SOLVER, ~is_solved & jnp.isfinite(last).all())
+    health = health.noting(Failure.DIVERGED, ~(is_solved & is_finite))
+    failure, passed = health.judging_growth(sizes_of(rows), every)
+    verdict, saved = (failure, passed * loop.dt), range(0, steps + 1, every)
+    return finished(loop, times, rows, verdict, final, jnp.int32(0), saved)

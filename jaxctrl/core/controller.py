@@ -1,9 +1,10 @@
 """What a controller is."""
 
 from abc import abstractmethod
+from typing import Any
 
 import jax
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Bool, Float, PyTree
 
 from .part import Part
 from .sample import Sample
@@ -23,6 +24,10 @@ class Controller(Part):
     def signals(self, state: PyTree, sample: Sample) -> dict[str, Array]:
         """Inner values that `simulate(..., record=names)` can keep."""
         return {}
+
+    def is_singular(self, state: PyTree, sample: Sample) -> Bool[Any, ""]:
+        """Whether the law must invert an input gain that has lost rank. The run then fails."""
+        return False
 
 
 class ContinuousController(Controller):

@@ -19,19 +19,24 @@ from jax.extend.core import jaxprs_in_params
 from jaxtyping import Array, Bool, PyTree
 
 from ..compiler.program import Operation, Program, from_jaxpr, scan_counts, trace
+from .failure import Failure
 from .trajectory import Trajectory
 
-_MARK = "jaxctrl.ok"
+_MARK = "jaxctrl.failure"
 
-Verdict = Bool[Array, "2"]
+Verdict = tuple[Any, Any]
 """`Watched.ok` and `Watched.trusted`."""
+_PASSED = True, True
 
 
 def reported(run: Trajectory) -> Trajectory:
-    """The same run, with its `ok` marked so that `watched` can find it."""
+    """The same run, with its `failure` marked so that `watched` can find it."""
     if not isinstance(run.ok, jax.core.Tracer):
         return run
-    return dataclasses.replace(run, ok=checkpoint_name(run.ok, _MARK))
+    failure = checkpoint_name(run.failure, _MARK)
+    ok = failure == Failure.NONE
+    failed_at = jnp.where(ok, jnp.nan, run.failed_at)
+    return dataclasses.replace(run, ok=ok, failure=failure, failed_at=failed_at)
 
 
 class Watched(NamedTuple):
@@ -44,28 +49,37 @@ class Watched(NamedTuple):
     """Whether every run was `ok`, apart from those whose `ok` the function reads itself."""
 
 
-def watched(function: Callable[..., PyTree], *arguments: Any) -> Watched:
+def watched(function: Callable[..., PyTree], *arguments: Any, is_staged: bool = False) -> Watched:
+    """Call a function and watch its runs. That is quicker if `is_staged` directly by `trace`."""
     program, captured, result, _ = trace(lambda: function(*arguments), prune=False)
-    values, verdict = _judged(program, [True] * len(program.outputs), *captured)
+    wanted = [True] * len(program.outputs)
+    values, verdict = _judged(program, wanted, *captured, is_staged=is_staged)
     return Watched(jax.tree.unflatten(jax.tree.structure(result), values), *verdict)
 
 
-def _judged(program: Program, wanted: Sequence[bool], *inputs: Any) -> tuple[list[Any], Verdict]:
+def _judged(
+    program: Program, wanted: Sequence[bool], *inputs: Any, is_staged: bool = False
+) -> tuple[list[Any], Verdict]:
     """A program's outputs, of which the function uses those `wanted`, and its runs' verdict."""
     used = program.computing(compress(program.outputs, wanted)).used()
-    verdicts = [jnp.ones(2, bool)]
-
-    def apply(operation: Operation, *arrays: Any) -> list[Any]:
+    marked = [x for x in program.operations if _is_mark(x.name, x.params) or _holds_mark(x.params)]
+    outputs = (*program.outputs, *(value for operation in marked for value in operation.inputs))
+    extended = dataclasses.replace(program, outputs=outputs)
+    results = (extended.pasted if is_staged else extended)(*inputs)
+    known, verdict = dict(zip(outputs, results, strict=True)), _PASSED
+    for operation in marked:
         is_used = [value in used for value in operation.outputs]
+        arrays = [known[value] for value in operation.inputs]
         if _is_mark(operation.name, operation.params):
-            ok = jnp.all(arrays[0])
-            verdicts.append(jnp.stack([ok, ok | is_used[0]]))
-        elif _holds_mark(operation.params):
-            # The operation stays as it is, with its own rules for derivatives, and is run again.
-            verdicts.append(_inside(operation, is_used, lax.stop_gradient(arrays)))
-        return operation.bind(*arrays)
+            ok = jnp.all(arrays[0] == Failure.NONE)
+            verdict = _both(verdict, (ok, True if is_used[0] else ok))
+        else:  # The operation stays as it is, with its own rules for derivatives, and runs again.
+            verdict = _both(verdict, _inside(operation, is_used, lax.stop_gradient(arrays)))
+    return results[: len(program.outputs)], verdict
 
-    return program(*inputs, apply=apply), jnp.stack(verdicts).all(0)
+
+def _both(first: Verdict, second: Verdict) -> Verdict:
+    return first[0] & second[0], first[1] & second[1]
 
 
 def _is_mark(name: str, params: dict[str, Any]) -> bool:
@@ -79,7 +93,7 @@ def _holds_mark(params: dict[str, Any]) -> bool:
 
 def _inside(operation: Operation, wanted: list[bool], arrays: Sequence[Any]) -> Verdict:
     """The verdict on the runs inside a branch, a loop or a call."""
-    params, passed = operation.params, jnp.ones(2, bool)
+    params = operation.params
 
     def judge(jaxpr: Any, wanted: Sequence[bool] = wanted) -> Callable[..., Any]:
         return partial(_judged, from_jaxpr(jaxpr), wanted)
@@ -95,7 +109,8 @@ def _inside(operation: Operation, wanted: list[bool], arrays: Sequence[Any]) -> 
             return results[:carried], verdict
 
         start, stacks = list(arrays[constants:][:carried]), arrays[constants + carried :]
-        return lax.scan(step, start, stacks, params["length"], params["reverse"])[1].all(0)
+        ok, trusted = lax.scan(step, start, stacks, params["length"], params["reverse"])[1]
+        return ok.all(), trusted.all()
     if operation.name == "while":
         tested, constants = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
 
@@ -104,9 +119,9 @@ def _inside(operation: Operation, wanted: list[bool], arrays: Sequence[Any]) -> 
 
         def advance(state: Any) -> Any:
             carry, verdict = judge(params["body_jaxpr"])(*arrays[tested:constants], *state[0])
-            return carry, state[1] & verdict
+            return carry, _both(state[1], verdict)
 
-        return lax.while_loop(goes_on, advance, (list(arrays[constants:]), passed))[1]
+        return lax.while_loop(goes_on, advance, (list(arrays[constants:]), _PASSED))[1]
     if operation.name in ("closed_call", "custom_jvp_call", "custom_vjp_call", "remat2"):
         return judge(params.get("call_jaxpr") or params["jaxpr"])(*arrays)[1]
-    return passed
+    return _PASSED

@@ -8,20 +8,24 @@ import equinox as eqx
 
 from .controller import Controller
 from .filter import Filter
-from .numbers import seconds
+from .numbers import seconds, whole_number
 from .part import Part, PerChannel
 from .plant import DiscretePlant, Plant
 from .signal import SignalLike, require_signal
-from .solvers import RK4, require_solver
+from .solvers import require_solver
 
 
 class Loop(Part):
     """A plant under a controller that follows a reference, sampled every `dt` seconds.
 
     In each sample the output passes through the `sensor` filters to the controller, and its
-    command through the `actuator` filters to the plant. Then `solver`, which is any diffrax
-    solver, advances the plant with that input held. `u0` is the input before the run, on which the
-    actuator's filters start at rest.
+    command through the `actuator` filters to the plant. The plant then advances with that input
+    held: exactly if it is linear, and otherwise by RK4 in as many steps as it needs.
+
+    Attributes:
+        solver: Any diffrax solver, in place of that choice.
+        substeps: The solver's steps in each sample: by default one for a `solver` that you name.
+        u0: The input before the run, on which the actuator's filters start at rest.
     """
 
     plant: Plant
@@ -30,7 +34,8 @@ class Loop(Part):
     dt: float = eqx.field(static=True, converter=lambda dt: seconds(dt, "dt"))
     sensor: Sequence[Filter] = eqx.field(default=(), kw_only=True)
     actuator: Sequence[Filter] = eqx.field(default=(), kw_only=True)
-    solver: diffrax.AbstractSolver = eqx.field(default=RK4(), static=True, kw_only=True)
+    solver: diffrax.AbstractSolver | None = eqx.field(default=None, static=True, kw_only=True)
+    substeps: int | None = eqx.field(default=None, static=True, kw_only=True)
     u0: PerChannel = eqx.field(default=0.0, kw_only=True)
 
     def validate(self) -> None:
@@ -38,6 +43,8 @@ class Loop(Part):
         _require(self.controller, Controller, "controller")
         require_signal(self.reference, "The reference")
         require_solver(self.solver)
+        if self.substeps is not None:
+            object.__setattr__(self, "substeps", whole_number(self.substeps, "substeps", least=1))
         if isinstance(self.plant, DiscretePlant):
             self.plant.require_dt(self.dt)
         for side in ("sensor", "actuator"):

@@ -65,6 +65,12 @@ def seconds(value: Any, name: str, or_zero: bool = False) -> float:
     return float(str(np.asarray(value)[()]))
 
 
+def scaled(x: Float[Array, "*shape"], factor: float) -> Float[Array, "*shape"]:
+    """x times a factor that keeps 48 bits in float32, for a native loop's clock."""
+    leading = float(np.asarray(factor, x.dtype))
+    return x * leading + x * (factor - leading) if leading != factor else x * factor
+
+
 def is_real_array(value: Any) -> bool:
     return eqx.is_array(value) and jnp.issubdtype(value.dtype, jnp.floating)
 

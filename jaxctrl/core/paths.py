@@ -1,6 +1,5 @@
 """Dotted paths, which name any number inside a loop: `controller.K`, `actuator.0.rate`."""
 
-import copy
 import dataclasses
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
@@ -140,7 +139,9 @@ def _rebuilt(node: Any, children: dict[str, Any]) -> Any:
         return {name: children[str(name)] for name in node}
     if isinstance(node, list | tuple):
         return getattr(node, "_make", type(node))(children.values())
-    node = copy.copy(node)
+    # `copy.copy` would leave the module on Equinox's list of those being made, for ever.
+    node, original = object.__new__(type(node)), node
+    vars(node).update(vars(original))
     for field in _fields(node):
         if field.metadata.get("inline"):
             value = {name: children[name] for name in getattr(node, field.name)}

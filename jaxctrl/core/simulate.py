@@ -3,24 +3,27 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from ..compiler import scan, stayed_finite
 from ..compiler.explanation import Explanation, explained
 from .divergence import reported
+from .failure import Failure, Health, sizes_of
 from .loop import Loop
 from .memory import require_memory
-from .numbers import seconds, whole_number
+from .numbers import scaled, seconds, whole_number
 from .part import combined, partitioned
 from .trajectory import Trajectory
 from .wiring import Instant, State
 
 _MOST_SAMPLES = 2**31 - 2
+# How often a run notes the size of its state, to tell whether it explodes.
+_LOOKS = 64
 
 
 def simulate(
@@ -50,13 +53,14 @@ def simulate(
     """
     if key is not None and not eqx.is_array(key):
         raise TypeError(f"key must be a JAX random key such as jax.random.key(0), not {key!r}.")
-    settings = checked_settings(loop, duration, save_every, record)
-    start, skipped = None, 0
+    settings = _Settings(*checked_settings(loop, duration, save_every, record), native=bool(native))
+    earlier = None
     if after is not None:
         after.require_dt(loop.dt)
-        start = after.final, after.samples, after.ok
-        skipped = -(after.unsaved + 1) % settings[1]
-    return reported(_compiled(*partitioned(loop), key, start, (*settings, skipped, native)))
+        earlier = after.final, after.samples, after.failure, after.failed_at
+        # The rows stay evenly spaced across the joint.
+        settings = settings._replace(first_saved=-(after.unsaved + 1) % settings.save_every)
+    return reported(_compiled(*partitioned(loop), key, earlier, settings))
 
 
 def explain(loop: Loop, *, record: Sequence[str] | str = ()) -> Explanation:
@@ -92,40 +96,53 @@ def _step_count(duration: float, dt: float) -> int:
     return round(ratio)
 
 
+class _Settings(NamedTuple):
+    steps: int
+    save_every: int
+    record: tuple[str, ...]
+    first_saved: int = 0
+    native: bool = True
+
+
 @partial(jax.jit, static_argnums=(1, 4))
-def _compiled(numbers: list[Any], rest: Any, key: Any, start: Any, settings: Any) -> Trajectory:
-    return _sampled(combined(numbers, rest), key, start, *settings)
-
-
-def _sampled(
-    loop: Loop,
-    key: Any,
-    start: Any,
-    steps: int,
-    every: int,
-    record: Sequence[str],
-    skipped: int,
-    native: bool,
+@jax.default_matmul_precision("highest")  # A GPU would multiply float32 with ten bits.
+def _compiled(
+    numbers: list[Any], rest: Any, key: Any, after: Any, settings: _Settings
 ) -> Trajectory:
-    def instant(k: Int[Array, ""]) -> Instant:
-        return Instant(loop, k, k.astype(float) * loop.dt, key)
+    loop = combined(numbers, rest)
 
-    earlier, first, ok = start or (None, jnp.int32(0), jnp.array(True))
-    saved = range(skipped, steps if start else steps + 1, every)
+    def instant(k: Int[Array, ""]) -> Instant:
+        return Instant(loop, k, scaled(k.astype(float), loop.dt), key)
+
+    earlier, first, *failed = after or (None, jnp.int32(0))
+    length = settings.steps if after else settings.steps + 1
+    saved = range(settings.first_saved, length, settings.save_every)
     if not saved:
         raise ValueError("A run that continues another must be long enough to save one row.")
     state = instant(first).initial_state(earlier)
 
-    def sample(carry: tuple[State, Bool[Array, ""]], index: Array) -> tuple[Any, PyTree]:
-        (state, ok), now = carry, instant(first + index)
-        state, row = now.around(state, record)
-        ok &= jnp.isfinite(row["error"].sum() + row["u"].sum())
-        return (state._replace(x=now.advanced(state.x, row["u"])), ok), row
+    def sample(carry: tuple[State, Health], index: Array) -> tuple[Any, PyTree]:
+        (state, health), now = carry, instant(first + index)
+        state, row = now.around(state, settings.record)
+        x, is_solved = now.advanced(state.x, row["u"])
+        health = health.noting(Failure.SINGULAR, row.pop("is_singular"))
+        health = health.noting(Failure.DIVERGED, ~jnp.isfinite(row["error"].sum() + row["u"].sum()))
+        health = health.noting(Failure.SOLVER, False if is_solved is True else ~is_solved)
+        return (state._replace(x=x), health.counted()), (row, sizes_of(row))
 
-    require_room(instant(first), state, record, len(saved))
-    (final, ok), rows = scan(sample, (state, ok), saved.stop, saved, native=native, guarded=True)
-    t = instant(first + jnp.arange(saved.start, saved.stop, every, dtype=jnp.int32)).t
-    return finished(loop, t, rows, ok & stayed_finite(state, final), final, first, saved)
+    require_room(instant(first), state, settings.record, len(saved))
+    looks = range(0, length, max(length // _LOOKS, 1))
+    start, options = (state, Health.fresh()), {"native": settings.native, "guarded": True}
+    (final, health), (rows, sizes) = scan(sample, start, length, (saved, looks), **options)
+    health = health.noting(Failure.DIVERGED, ~stayed_finite(state, final))
+    failure, passed = health.judging_growth(sizes, looks.step)
+    failed_at = instant(first + passed).t
+    if failed:  # An earlier failure stands.
+        failure, failed_at = (
+            jnp.where(failed[0], *pair) for pair in zip(failed, (failure, failed_at), strict=True)
+        )
+    t = instant(first + jnp.arange(saved.start, saved.stop, saved.step, dtype=jnp.int32)).t
+    return finished(loop, t, rows, (failure, failed_at), final, first, saved)
 
 
 def require_room(now: Instant, state: State, record: Sequence[str], rows: int) -> None:
@@ -138,13 +155,19 @@ def require_room(now: Instant, state: State, record: Sequence[str], rows: int) -
 
 
 def finished(
-    loop: Loop, t: Array, rows: PyTree, ok: Array, final: State, first: Array, saved: range
+    loop: Loop, t: Array, rows: PyTree, verdict: Any, final: State, first: Array, saved: range
 ) -> Trajectory:
-    """The run that began at the sample `first`, and kept the rows `saved` of those that it took."""
+    """The run that began at the sample `first`, and kept the rows `saved` of those that it took.
+
+    Its `verdict` is a `Failure` and the time of it.
+    """
+    ok = verdict[0] == Failure.NONE
     return Trajectory(
         t=t,
         **rows | {"error": jnp.where(ok, rows["error"], jnp.nan)},
         ok=ok,
+        failure=verdict[0],
+        failed_at=jnp.where(ok, jnp.nan, verdict[1]),
         final=final,
         samples=first + saved.stop,
         unsaved=saved.stop - 1 - saved[-1],

@@ -11,10 +11,35 @@ from jaxtyping import Array, Complex, Float
 
 Square = Float[Array, "states states"]
 
+_MOST_DOUBLINGS = 48
+
 
 def exponential(matrix: Square) -> Square:
     ratios = _balancing(matrix)
     return expm(matrix * ratios, max_squarings=32) / ratios
+
+
+def exponential_integral(matrix: Square) -> Square:
+    """∫ exp(`matrix` s) ds from 0 to 1, by a series for a fraction of it and then by doubling."""
+    ratios, identity = _balancing(matrix), jnp.eye(len(matrix), dtype=matrix.dtype)
+    norm = abs(lax.stop_gradient(matrix) * ratios).sum(1).max(initial=0)
+    doublings = jnp.clip(jnp.ceil(jnp.log2(2 * norm)), 0, _MOST_DOUBLINGS)
+    small = matrix * ratios / 2.0**doublings
+
+    def with_term(total: Square, order: Array) -> tuple[Square, None]:
+        return identity + small @ total / order, None
+
+    def doubled(number: Array, pair: tuple[Square, Square]) -> tuple[Square, Square]:
+        """Of the exponential, only its distance from the identity keeps a slow mode's digits."""
+        integral, excess = pair
+        return lax.cond(
+            number < doublings,
+            lambda: (integral + excess @ integral / 2, 2 * excess + excess @ excess),
+            lambda: pair,
+        )
+
+    integral = lax.scan(with_term, identity, jnp.arange(15, 1, -1, dtype=matrix.dtype))[0]
+    return lax.fori_loop(0, _MOST_DOUBLINGS, doubled, (integral, small @ integral))[0] / ratios
 
 
 def eigenvalues(matrix: Square) -> Complex[Array, " states"]:

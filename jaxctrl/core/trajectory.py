@@ -9,6 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .drawing import add_legend, draw_channels, panels, plottable, with_unit
+from .failure import Failure
+from .numbers import concrete
 from .wiring import State
 
 if TYPE_CHECKING:
@@ -27,7 +29,9 @@ class Trajectory(eqx.Module):
         reference: What the tracked output should be.
         error: The reference minus the true tracked output. All NaN if the run is not `ok`.
         signals: The controller's own signals that `record` named.
-        ok: Whether the run stayed finite.
+        ok: Whether the run went through without a `failure`. `diagnosis` says more.
+        failure: Its first `Failure`, as a number.
+        failed_at: The time of that, or NaN.
         final: The state in which the next sample would start.
         samples: How many samples have been taken, earlier runs included.
         unsaved: How many of them came after the last row.
@@ -42,6 +46,8 @@ class Trajectory(eqx.Module):
     error: Float[Array, "*batch time tracked"]
     signals: dict[str, Array]
     ok: Bool[Array, "*batch"]
+    failure: Int[Array, "*batch"]
+    failed_at: Float[Array, "*batch"]
     final: State
     samples: Int[Array, "*batch"]
     unsaved: int = eqx.field(static=True)
@@ -50,7 +56,14 @@ class Trajectory(eqx.Module):
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name}{list(np.shape(x))}" for name, x in self._signals().items())
-        return f"Trajectory({shapes}, ok={self.ok})"
+        has_failed = np.ndim(self.ok) == 0 and concrete(self.ok) == np.False_
+        return f"Trajectory({shapes}, ok={self.ok})" + (f"\n{self.diagnosis}" if has_failed else "")
+
+    @property
+    def diagnosis(self) -> str:
+        """Whether the run failed, and if so when, why, and what to do about it."""
+        message = Failure(int(self._single().failure)).message
+        return message if self.ok else f"The run failed at t = {self.failed_at:.6g} s. {message}"
 
     def to_xarray(self) -> "xarray.Dataset":
         """The signals as labelled data. Axes from `vmap` come first, as `run_0`, `run_1`, …"""
@@ -106,7 +119,7 @@ class Trajectory(eqx.Module):
             panel.set_ylabel(with_unit(title, units.get(quantity)), parse_math=False)
         axes[-1].set_xlabel("time (s)")
         if not self.ok:
-            axes[0].set_title("diverged", loc="left")
+            axes[0].set_title(f"failed at {self.failed_at:.4g} s", loc="left")
         add_legend(axes[0])
         return axes
 

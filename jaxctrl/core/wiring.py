@@ -78,9 +78,9 @@ class Instant(NamedTuple):
         plant = self.loop.plant
         return _channels(in_bounds(plant, plant.output, self.t, x), plant, "output")
 
-    def vector_field(self, x: Array, u: Array, later: Any = 0.0) -> Array:
+    def vector_field(self, t: Array, x: Array, u: Array) -> Array:
         plant = self.loop.plant
-        rate = in_bounds(plant, plant.vector_field, self.t + later, x, u)
+        rate = in_bounds(plant, plant.vector_field, t, x, u)
         rate = _channels(rate, plant, "vector field")
         if rate.shape != x.shape:
             raise ValueError(
@@ -89,14 +89,14 @@ class Instant(NamedTuple):
             )
         return rate
 
-    def advanced(self, x: Array, u: Array) -> Array:
-        """The plant's state at the next sample."""
+    def advanced(self, x: Array, u: Array) -> tuple[Array, Any]:
+        """The plant's state at the next sample, and whether the solver found it."""
         loop, plant = self.loop, self.loop.plant
         if not isinstance(plant, DiscretePlant):
-            return advance(loop.solver, lambda t, x: self.vector_field(x, u, t), x, loop.dt)
+            return advance(loop.solver, loop.substeps, self.vector_field, (self.t, x, u), loop.dt)
         following = _channels(in_bounds(plant, plant.next_state, self.t, x, u), plant, "next state")
         _require_like(following, x, f"The next state of {type(plant).__name__}", "its x0")
-        return following
+        return following, True
 
     def around(
         self, state: State, record: Sequence[str], respond: Respond = stepped
@@ -119,6 +119,7 @@ class Instant(NamedTuple):
         row = {"x": state.x, "y": y, "u": u, "reference": reference}
         row |= {"error": reference - true[: len(reference)]}
         row |= {"signals": _recorded(controller, state.controller, sample, record)}
+        row |= {"is_singular": controller.is_singular(state.controller, sample)}
         return State(state.x, memory, sensor, actuator, undisturbed, known), row
 
     def initial_state(self, earlier: State | None = None) -> State:

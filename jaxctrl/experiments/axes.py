@@ -69,12 +69,13 @@ def grid_cases(axes: list[Axis], numbers: np.ndarray) -> dict[str, np.ndarray]:
     return changes_at(axes, np.unravel_index(numbers, sizes) if axes else ())
 
 
-def watched_case(fn: Callable[..., Any], loop: PyTree, changes: dict[str, Any]) -> Watched:
+def watched_case(
+    fn: Callable[..., Any], loop: PyTree, changes: dict[str, Any], is_staged: bool = False
+) -> Watched:
     """`fn` on the changed loop, with a key if the case has a seed."""
     keys = [jax.random.key(changes["seed"])] if "seed" in changes else []
-    return watched(
-        fn, replace(loop, {path: x for path, x in changes.items() if path != "seed"}), *keys
-    )
+    changed = replace(loop, {path: x for path, x in changes.items() if path != "seed"})
+    return watched(fn, changed, *keys, is_staged=is_staged)
 
 
 def _axis(loop: PyTree, path: str, given: Any) -> Axis:

@@ -19,7 +19,7 @@ from ..core.memory import available_bytes, require_memory
 _MEMORY_SHARE = 0.25
 # Enough cases to fill a GPU, and few enough to keep the progress bar and Ctrl-C alive.
 _WIDEST_ON_GPU = 1 << 17
-# The scalar operations of a batch on the CPU: enough to hide Python's share, in well under a second.
+# The scalar operations of a batch on the CPU: enough to hide Python's share, and under a second.
 _WORK_ON_CPU = 2e9
 
 

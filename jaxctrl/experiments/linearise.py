@@ -180,7 +180,7 @@ def _broken_at_input(loop: Loop, after: Trajectory | None) -> tuple[StateSpace, 
         u = row["u"] if u is None else u
         # What the controller sees as applied is on the plant's side of the break.
         state = state._replace(
-            x=now.advanced(state.x, u), actuation=state.actuation._replace(applied=u)
+            x=now.advanced(state.x, u)[0], actuation=state.actuation._replace(applied=u)
         )
         following = ravel_pytree(eqx.filter(state, eqx.is_inexact_array))[0]
         return (following, row["u"]), state.actuation.cut

@@ -118,9 +118,10 @@ def _staged(fn: Callable[..., Any], loop: PyTree, first: PyTree) -> Staged:
             )
         return value
 
-    return Staged(
-        lambda numbers, case: watched_case(signals, combined(numbers, rest), case), numbers, first
-    )
+    def one_case(numbers: list[Any], case: PyTree) -> Watched:
+        return watched_case(signals, combined(numbers, rest), case, is_staged=True)
+
+    return Staged(one_case, numbers, first)
 
 
 def _experiment(programs: list[Staged], axes: list[Axis]) -> list[bytes]:

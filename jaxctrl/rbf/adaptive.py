@@ -174,6 +174,9 @@ class RBFAdaptive(Adaptive):
     def output(self, state: Memory, sample: Sample) -> Inputs:
         return super().output(state._replace(gain=linearising.first_if_square(state.gain)), sample)
 
+    def is_singular(self, state: Memory, sample: Sample) -> Any:
+        return linearising.has_lost_rank(self.model, state.gain, sample)
+
     def lyapunov(
         self, run: Trajectory, true_weights: Float[ArrayLike, "neurons outputs"]
     ) -> Float[Array, " time"]:

@@ -15,6 +15,7 @@ from timing import check, compare, timed
 
 SLIDING_GAINS = {"controller.Lambda": 6.0, "controller.K": 100.0, "controller.w": 0.1}
 ARM_GAINS = {"controller.Kv": 30.0, "controller.Lambda": 20.0, "controller.law.F": 20.0}
+IN_PYTHON = "python-control", "Pinocchio, from Python"
 BEYOND = 6 - np.maximum.outer(np.arange(6), np.arange(6))
 
 
@@ -27,9 +28,7 @@ def workload(name, loop, duration, gains, by_hand, in_c, cases, speedup, others=
     start, others = jnp.array(list(gains.values())), others or {}
     loops = {"jaxctrl": loop} | {k: v for k, v in others.items() if isinstance(v, jc.Loop)}
     functions = {"plain JAX": by_hand} | {k: v for k, v in others.items() if k not in loops}
-    eager = (
-        {"python-control": functions.pop("python-control")} if "python-control" in others else {}
-    )
+    eager = {key: functions.pop(key) for key in IN_PYTHON if key in functions}
 
     def cost(loop):
         return squared_error(jc.simulate(loop, duration))
@@ -43,7 +42,7 @@ def workload(name, loop, duration, gains, by_hand, in_c, cases, speedup, others=
     runs |= {key: partial(f, np.asarray(start)) for key, f in eager.items()}
     run = compare(f"{name}: one run", runs, rtol, squared_error)
     if in_c:
-        check("time over C's", run["jaxctrl"] / run["C"], at_most=2)
+        check("time over C's", run["jaxctrl"] / run["C"], at_most=1.3)
 
     slopes = {key: partial(jax.jit(jax.grad(of_gains)), start, loop) for key, loop in loops.items()}
     slopes |= {key: partial(jax.jit(jax.grad(f)), start) for key, f in functions.items()}
@@ -59,6 +58,7 @@ def workload(name, loop, duration, gains, by_hand, in_c, cases, speedup, others=
     sweeps |= {key: partial(jax.jit(jax.vmap(f)), grid) for key, f in functions.items()}
     sweep = compare(f"{name}: sweep of {cases:,}", sweeps, rtol)
     check("times faster than plain vmap", sweep["plain JAX"] / sweep["jaxctrl"], at_least=speedup)
+    return {"run": run, "gradient": slope}
 
 
 def own_oscillator(t, x, u, p):
@@ -78,7 +78,7 @@ def oscillator():
         "python-control": peers.with_python_control,
     }
     in_c = native.loop("oscillator", list(SLIDING_GAINS.values()))
-    workload("oscillator", loop, 10.0, SLIDING_GAINS, plain.oscillator, in_c, 4096, 4, others)
+    workload("oscillator", loop, 10.0, SLIDING_GAINS, plain.oscillator, in_c, 4096, 8, others)
 
 
 def cells():
@@ -88,7 +88,7 @@ def cells():
     table = plain.cell_table()
     by_hand = partial(plain.oscillator, model=plain.cell_force(table))
     in_c = native.loop("oscillator", list(SLIDING_GAINS.values()), table)
-    workload("cells", loop, 10.0, SLIDING_GAINS, by_hand, in_c, 1024, 2.5)
+    workload("cells", loop, 10.0, SLIDING_GAINS, by_hand, in_c, 1024, 8)
 
 
 def _adaptive(name, plant, neurons, cases, speedup):

@@ -4,7 +4,8 @@
 |---|---|
 | `printer` | The scalar program as C, for one case |
 | `lanes` | The same for several cases at once, on vectors |
-| `types.h`, `handler.h` | The types that the C uses; its entry from XLA, which shares out the tiles |
+| `types.h` | The types and macros that the C uses |
+| `handler.h` | Its entry from XLA, which shares out the tiles |
 | `toolchain` | Compiling and loading |
 | `cache` | Compiled loops on disk |
 """

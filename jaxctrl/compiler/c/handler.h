@@ -36,6 +36,10 @@ static int succeeded(const XLA_FFI_Api *api, XLA_FFI_Error *error) {
   return !error;
 }
 
+#ifdef WITHOUT_RUNTIME
+int DllMainCRTStartup(void *library, unsigned reason, void *reserved) { return 1; }
+#endif
+
 #ifdef _WIN32
 __declspec(dllexport)
 #endif

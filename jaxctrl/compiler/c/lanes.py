@@ -131,7 +131,8 @@ class LanePrinter(Printer):
             yield from super().branch(branch)
             return
         mask = self.name(branch)
-        yield f"const flagx {mask} = {' & '.join([*self._masks[-1:], self.name(branch.condition)])};"
+        taken = " & ".join([*self._masks[-1:], self.name(branch.condition)])
+        yield f"const flagx {mask} = {taken};"
         self._masks.append(mask)
         yield from super().branch(branch, f"ANY({mask})")
         self._masks.pop()

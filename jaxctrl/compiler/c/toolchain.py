@@ -12,17 +12,32 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache as remembered
 from pathlib import Path
+from typing import Any
 
 import jax
 import jaxlib
 
 from . import cache
 
-_FLAGS = "-O2 -g0 -w -fPIC -ffp-contract=fast -fno-math-errno -fno-trapping-math".split()
+ZIG = sys.executable, "-m", "ziglang"
+FLAGS = "-O2 -g0 -w -fPIC -ffp-contract=fast -fno-math-errno -fno-trapping-math".split()
 # The lanes are written out already, and looking for more takes most of clang's time.
-_FLAGS += ["-fno-tree-slp-vectorize", "-fno-strict-aliasing"]
-# On Windows a library must name those that it uses. Elsewhere Python has loaded libm already.
-_LINKING = {"linux": ["-nostdlib"], "darwin": ["-undefined", "dynamic_lookup"]}
+FLAGS += ["-fno-tree-slp-vectorize", "-fno-strict-aliasing"]
+# In a step with more lines than this, clang's reordering only makes it run out of registers.
+_LONGEST_SCHEDULED = 3000
+# Zig would take a minute to build C's runtime, so the library links to what Python has loaded.
+_LINKING = {
+    "linux": ["-nostdlib"],
+    "darwin": ["-nostdlib", "-undefined", "dynamic_lookup"],
+    "win32": ["-nostdlib", "-DWITHOUT_RUNTIME", "ucrtbase.lib", "ntdll.lib"],
+}
+# On Windows it must name those functions, and the system's libraries that have them.
+_LIBM = """acos acosh asin asinh atan atan2 atanh cbrt ceil cos cosh erf erfc exp2 floor fma fmod
+    log2 nextafter pow rint round sin sinh sqrt tan ceilf floorf nextafterf rintf roundf"""
+_IMPORTS = {
+    "ucrtbase": [*_LIBM.split(), "memcpy", "memmove", "memset"],
+    "ntdll": ["___chkstk_ms == __chkstk", "__chkstk"],
+}
 
 
 class CompilerError(Exception):
@@ -40,10 +55,13 @@ class Compiler:
         return 64 if "__AVX512F__" in self.macros else 32 if "__AVX2__" in self.macros else 16
 
     def library(self, source: str) -> ctypes.CDLL:
-        identity = source, self.macros, *self.command[1:], jaxlib.__version__
+        command = self.command
+        if "__clang__" in self.macros and source.count("\n") > _LONGEST_SCHEDULED:
+            command += ("-mllvm", "-enable-misched=false")
+        identity = source, self.macros, *command[1:], jaxlib.__version__
         key = hashlib.sha256("\0".join(identity).encode()).hexdigest()
         if (library := cache.read(key)) is None:
-            cache.write(key, library := built(self.command, source))
+            cache.write(key, library := built(command, source))
         # A copy of our own stays as it is, whatever happens in the cache.
         try:
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -62,43 +80,48 @@ def compiler() -> Compiler:
 
 @remembered
 def _probed(named: str) -> Compiler | str:
-    program = shlex.split(named, posix=os.name == "posix") or [
-        sys.executable,
-        "-m",
-        "ziglang",
-        "cc",
-    ]
+    program = shlex.split(named, posix=os.name == "posix") or (*ZIG, "cc")
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     tuning = ["-march=native", "-mprefer-vector-width=512"] if is_x86 else ["-mcpu=native"]
-    command = (*program, *_FLAGS, *tuning)
+    command = (*program, *FLAGS, *tuning)
     try:
-        return Compiler(command, _output(command, "", "-dM", "-E").decode())
+        return Compiler(command, _output({"loop.c": ""}, [*command, "-dM", "-E"]).decode())
     except CompilerError as error:
         return str(error)
 
 
 def built(command: Sequence[str], source: str, system: str = sys.platform) -> bytes:
     """The source as a shared library."""
-    return _output(
-        command, source, "-shared", "-I", jax.ffi.include_dir(), *_LINKING.get(system, ())
-    )
+    files, before = {"loop.c": source}, []
+    is_zig = tuple(command[: len(ZIG)]) == ZIG
+    for name, functions in _IMPORTS.items() if is_zig and system == "win32" else ():
+        files[f"{name}.def"] = "\n".join([f"LIBRARY {name}.dll", "EXPORTS", *functions])
+        machine = "arm64" if platform.machine().lower() == "arm64" else "i386:x86-64"
+        before.append([*ZIG, "dlltool", "-m", machine, "-d", f"{name}.def", "-l", f"{name}.lib"])
+    linking = _LINKING.get(system, []) if is_zig else ["-lm"]
+    return _output(files, [*command, "-shared", "-I", jax.ffi.include_dir()], linking, before)
 
 
-def _output(command: Sequence[str], source: str, *options: str) -> bytes:
+def _output(
+    files: dict[str, str],
+    command: list[str],
+    linking: Sequence[str] = (),
+    before: Sequence[Any] = (),
+) -> bytes:
+    """What a command makes of `loop.c`, in a folder of its own with these files."""
     try:
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "loop.c").write_text(source)
+            for name, text in files.items():
+                Path(folder, name).write_text(text)
             # Zig would keep every object for ever, in a folder that may not be writable.
             caches = dict.fromkeys(("ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"), folder)
-            done = subprocess.run(
-                [*command, *options, "loop.c", "-o", "loop.out"],
-                cwd=folder,
-                env=os.environ | caches,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-            )
-            if done.returncode:
-                raise OSError(done.stderr.decode(errors="replace").strip()[:500] or done.returncode)
+            for step in (*before, [*command, "loop.c", *linking, "-o", "loop.out"]):
+                done = subprocess.run(
+                    step, cwd=folder, env=os.environ | caches, capture_output=True
+                )
+                if done.returncode:
+                    raise OSError(done.stderr.decode(errors="replace")[:500] or "no message")
             return Path(folder, "loop.out").read_bytes()
     except OSError as error:
-        raise CompilerError(f"the C compiler `{Path(command[0]).name}` failed: {error}") from error
+        name = "ziglang" if command[0] == ZIG[0] else command[0]
+        raise CompilerError(f"the C compiler `{name}` failed: {error}".strip()) from error

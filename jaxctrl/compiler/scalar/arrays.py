@@ -19,6 +19,7 @@ from .code import FLAG, REAL, Code, Entry, Memory, is_known
 Shape = tuple[int, ...]
 Index = tuple[Entry, ...]
 
+LONGEST_AXIS = 12
 # Short axes of a large array are written out inside its loops, up to this many entries.
 _WRITTEN_OUT = 4
 
@@ -32,6 +33,12 @@ def working_type(dtype: Any) -> np.dtype:
     if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
         return np.dtype(np.uint64)
     return FLAG if dtype == jax.dtypes.float0 else REAL if dtype.kind == "f" else dtype
+
+
+def is_small(shape: Shape, longest_axis: int = LONGEST_AXIS) -> bool:
+    """Whether an array of this shape is unrolled."""
+    size = prod(shape)
+    return not size or (size <= longest_axis**2 and max((1, *shape)) <= longest_axis)
 
 
 def indices(shape: Shape) -> Iterator[Index]:
@@ -171,15 +178,14 @@ class Workspace:
     """Makes arrays and walks over them, unrolled or in loops according to their size.
 
     Attributes:
-        longest_axis: The longest axis of an unrolled array, which holds its square at most.
+        longest_axis: The longest axis of an array that is unrolled.
     """
 
     code: Code
     longest_axis: int
 
     def is_small(self, shape: Shape) -> bool:
-        size = prod(shape)
-        return not size or (size <= self.longest_axis**2 and max((1, *shape)) <= self.longest_axis)
+        return is_small(shape, self.longest_axis)
 
     def constant(self, array: np.ndarray) -> Array:
         array = array.astype(working_type(array.dtype))

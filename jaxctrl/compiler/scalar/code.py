@@ -47,12 +47,13 @@ def _operator(name: str, is_reflected: bool = False) -> Callable[..., Entry]:
 class Scalar:
     """The result of one operation. Names that are not operators are functions of C's libm."""
 
-    __slots__ = ("arguments", "code", "dtype", "number", "operation")
+    __slots__ = ("arguments", "code", "dtype", "is_early", "number", "operation")
     __array_ufunc__ = None  # So NumPy leaves `constant * scalar` to the scalar.
 
     def __init__(self, code: "Code", operation: str, arguments: tuple, dtype: np.dtype) -> None:
         self.code, self.operation, self.arguments, self.dtype = code, operation, arguments, dtype
         self.number = code.size = code.size + 1
+        self.is_early = False  # Whether it is computed outside all loops and branches.
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -129,12 +130,14 @@ class Code:
     """Writes a scalar program, and computes nothing twice.
 
     Attributes:
+        is_batched: Whether many cases will run it side by side.
         main: The program.
         block: Where the next statement goes.
         size: How many scalars there are.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_batched: bool) -> None:
+        self.is_batched = is_batched
         self.main = self.block = Block()
         self.size = 0
         self._seen: list[dict[Hashable, Any]] = [{}]
@@ -182,9 +185,9 @@ class Code:
         if is_known(entry):
             return entry.astype(dtype)
         entry = self.settled(entry)
-        if entry.operation == "convert" and (source := entry.arguments[0]).dtype == dtype:
-            if entry.dtype.itemsize > dtype.itemsize and entry.dtype.kind == dtype.kind:
-                return source
+        is_wider = entry.dtype.itemsize > dtype.itemsize and entry.dtype.kind == dtype.kind
+        if is_wider and entry.operation == "convert" and entry.arguments[0].dtype == dtype:
+            return entry.arguments[0]
         return self._pure("convert", (entry,), dtype)
 
     def bitcast(self, entry: Entry, dtype: Any) -> Entry:
@@ -194,7 +197,7 @@ class Code:
         return entry if entry.dtype == dtype else self._pure("bitcast", (entry,), dtype)
 
     def once(self, name: Hashable, entries: tuple[Entry, ...], write: Callable[[], Any]) -> Any:
-        """`write()`, or what it gave before for this name and these entries, if that is in scope."""
+        """`write()`, or what it gave before for this name and these entries, if in scope."""
         key = name, *map(_name, entries)
         for scope in reversed(self._seen):
             if key in scope:
@@ -217,7 +220,7 @@ class Code:
             return memory.contents[index]
         if memory.is_fixed:
             return self._pure("load", (memory, index), memory.dtype)
-        return self._added("load", (memory, index), memory.dtype)
+        return self._added("load", (memory, index), memory.dtype, self.block)
 
     def store(self, memory: Memory, index: Entry, value: Entry) -> None:
         value = self.convert(self.settled(value), memory.dtype)
@@ -248,7 +251,7 @@ class Code:
     def earlier(self, block: Block) -> Iterator[None]:
         """Write at the end of an enclosing block, which is before the loop or branch now open."""
         now, self.block = (self.block, self._seen), block
-        self._seen = [{}]
+        self._seen = [self._seen[0], {}]
         yield
         self.block, self._seen = now
 
@@ -261,12 +264,19 @@ class Code:
         self.block = outer
 
     def _pure(self, operation: str, arguments: tuple, dtype: np.dtype) -> Scalar:
-        return self.once(
-            (operation, dtype), arguments, lambda: self._added(operation, arguments, dtype)
-        )
+        """An operation that can do no harm, so it runs once if its arguments never change."""
+        is_early = all(getattr(argument, "is_early", True) for argument in arguments)
+        key = operation, dtype, *map(_name, arguments)
+        for scope in self._seen[: 1 if is_early else None]:
+            if key in scope:
+                return scope[key]
+        scalar = self._added(operation, arguments, dtype, self.main if is_early else self.block)
+        self._seen[0 if is_early else -1][key] = scalar
+        return scalar
 
-    def _added(self, operation: str, arguments: tuple, dtype: np.dtype) -> Scalar:
-        self.block.statements.append(scalar := Scalar(self, operation, arguments, dtype))
+    def _added(self, operation: str, arguments: tuple, dtype: np.dtype, block: Block) -> Scalar:
+        block.statements.append(scalar := Scalar(self, operation, arguments, dtype))
+        scalar.is_early = block is self.main
         return scalar
 
 

@@ -57,9 +57,9 @@ def _kept_operands(branches: Sequence[Program], space: Workspace) -> dict[int, i
     sources: dict[int, int] = {}
     for branch in branches:
         for position, value in enumerate(branch.outputs):
-            if value in branch.inputs and not space.is_small(value.aval.shape):
-                if (operand := 1 + branch.inputs.index(value)) not in sources.values():
-                    sources.setdefault(position, operand)
+            is_kept = value in branch.inputs and not space.is_small(value.aval.shape)
+            if is_kept and (operand := 1 + branch.inputs.index(value)) not in sources.values():
+                sources.setdefault(position, operand)
     return sources
 
 

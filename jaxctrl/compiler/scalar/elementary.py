@@ -8,9 +8,10 @@ import math
 from collections.abc import Sequence
 from decimal import Context, Decimal
 from fractions import Fraction
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from .code import INDEX, REAL, Code, Entry
 
@@ -25,13 +26,29 @@ _LARGEST_ANGLE = 2.0**20
 _SATURATED = 40.0
 
 
-def polynomial(x: Entry, coefficients: Sequence[Entry]) -> Entry:
-    """By Estrin's scheme, whose terms the processor can work on at once. The constant is first."""
+def polynomial(code: Code, x: Entry, coefficients: Sequence[float]) -> Entry:
+    """The constant comes first.
+
+    Horner's scheme has the fewest operations, which suits a batch. One case alone would wait for
+    each of them, so it gets Estrin's, whose terms the processor can work on at once.
+    """
     terms = list(coefficients)
+    if code.is_batched:
+        return reduce(lambda total, term: total * x + term, terms[::-1])
     while len(terms) > 1:
         pairs = zip(terms[::2], terms[1::2], strict=False)
         terms, x = [low + high * x for low, high in pairs] + terms[len(terms) // 2 * 2 :], x * x
     return terms[0]
+
+
+@cache
+def _economised(series: tuple[float, ...], low: float, high: float, count: int) -> list[float]:
+    """A Taylor series cut down to `count` terms, with its error spread from `low` to `high`."""
+    terms = np.array(series)
+    for degree in range(len(series) - 1, count - 1, -1):
+        ripple = Chebyshev.basis(degree, [low, high]).convert(kind=Polynomial).coef
+        terms = (terms - terms[-1] / ripple[-1] * ripple)[:-1]
+    return terms.tolist()
 
 
 def _reduced(code: Code, x: Entry, period: Fraction, pieces: int) -> tuple[Entry, Entry]:
@@ -49,7 +66,8 @@ def _reduced(code: Code, x: Entry, period: Fraction, pieces: int) -> tuple[Entry
 def _exponential(code: Code, x: Entry) -> tuple[Entry, Entry]:
     """The n and p of exp(x) = 2ⁿ (1 + p)."""
     count, r = _reduced(code, x, _LOG_2, 2)
-    return count, r + r * r * polynomial(r, [1 / math.factorial(n) for n in range(2, 14)])
+    series = tuple(1 / math.factorial(n) for n in range(2, 16))
+    return count, r + r * r * polynomial(code, r, _economised(series, -0.35, 0.35, 11))
 
 
 def _power_of_two(code: Code, exponent: Entry) -> Entry:
@@ -79,8 +97,8 @@ def tanh(code: Code, x: Entry) -> Entry:
 
 def sine_and_cosine(code: Code, x: Entry) -> tuple[Entry, Entry]:
     def series(first: int, square: Entry) -> Entry:
-        terms = [(-1) ** (n // 2) / math.factorial(n) for n in range(first, 18, 2)]
-        return polynomial(square, terms)
+        terms = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(first, 22, 2))
+        return polynomial(code, square, _economised(terms, 0, 0.62, 9 - first))
 
     def written() -> tuple[Entry, Entry]:
         quarters, r = _reduced(code, x, _HALF_PI, 4)
@@ -97,7 +115,8 @@ def sine_and_cosine(code: Code, x: Entry) -> tuple[Entry, Entry]:
 
     if isinstance(x, np.generic):
         return np.sin(x), np.cos(x)
-    x = code.settled(x)
+    if (x := code.settled(x)).is_early:
+        return code.apply("sin", x), code.apply("cos", x)
     return code.once(sine_and_cosine, (x,), written)
 
 
@@ -107,7 +126,8 @@ def log(code: Code, x: Entry) -> Entry:
     count = (bits - np.sqrt(0.5).view(INDEX)) >> _MANTISSA
     f = code.bitcast(bits - (count << _MANTISSA), REAL) - 1
     s = f / (2 + f)
-    tail = s * s * polynomial(s * s, [2 / n for n in range(3, 24, 2)])
+    series = tuple(2 / n for n in range(3, 28, 2))
+    tail = s * s * polynomial(code, s * s, _economised(series, 0, 0.0295, 7))
     result = code.convert(count, REAL) * float(_LOG_2) + (f - s * (f - tail))
     special = code.select(code.equal(x, 0), -np.inf, code.select(x < 0, np.nan, x))
     return code.select((x > 0) & (x < np.inf), result, special)
@@ -120,7 +140,7 @@ def log1p(code: Code, x: Entry) -> Entry:
 
 
 @cache
-def _erf_inv_fit(low: float, high: float, power: int) -> np.ndarray:
+def _erf_inv_fit(low: float, high: float, power: int) -> list[float]:
     """erfinv(x) / x as a polynomial in v from `low` to `high`, where v^`power` = −log(1 − x²)."""
     from scipy.special import erfcinv, erfinv
 
@@ -129,8 +149,7 @@ def _erf_inv_fit(low: float, high: float, power: int) -> np.ndarray:
         x = np.sqrt(-np.expm1(-w))
         return np.where(x < 0.5, erfinv(x), erfcinv(np.exp(-w) / (1 + x))) / x
 
-    chebyshev = np.polynomial.chebyshev
-    return chebyshev.cheb2poly(chebyshev.chebinterpolate(ratio, 22))
+    return Chebyshev.interpolate(ratio, 22).convert(kind=Polynomial).coef.tolist()
 
 
 def erf_inv(code: Code, x: Entry) -> Entry:
@@ -138,7 +157,7 @@ def erf_inv(code: Code, x: Entry) -> Entry:
 
     def fit(v: Entry, low: float, high: float, power: int) -> Entry:
         place = (v - (low + high) / 2) * (2 / (high - low))
-        return polynomial(place, list(_erf_inv_fit(low, high, power)))
+        return polynomial(code, place, _erf_inv_fit(low, high, power))
 
     w = -log(code, (1 - x) * (1 + x))
     ratio = code.variable(fit(w, 0, 6.25, 1))

@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from ..program import Operation
+from ..rounding import NATIVE_EPSILON, epsilon_p
 from . import elementary
 from .arrays import Array, Index, Lazy, Workspace, working_type
 from .code import FLAG, REAL, Code, Entry, is_known
@@ -183,6 +184,7 @@ ON_ENTRIES: dict[str, Rule] = {name: _calling(name) for name in _SAME_IN_C.split
     "fma": lambda code, a, b, c: code.apply("fma", a, b, c),
     "fmuladd": lambda code, a, b, c: a * b + c,
     "polynomial": lambda code, x, *terms: reduce(lambda total, term: total * x + term, terms[::-1]),
+    epsilon_p.name: lambda code, x: REAL.type(NATIVE_EPSILON),
     "square": lambda code, x: x * x,
     "one_minus_square": lambda code, x: (1 - x) * (1 + x),
     "integer_pow": _integer_power,

@@ -1,13 +1,14 @@
 """The scalar program of a whole `Scan`."""
 
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..primitive import Scan
 from ..program import Program
-from .arrays import Stored, Unrolled, working_type
-from .code import INDEX, Block, Memory
+from .arrays import LONGEST_AXIS, Stored, Unrolled, working_type
+from .code import FLAG, INDEX, Block, Memory
 from .control import Carry, write_row
 from .printable import UnprintableError, printable
 from .translate import TooLongError, Translator
@@ -15,7 +16,9 @@ from .zeros import ZeroFoldingCode
 
 # Compile time grows faster than the text. So a step that comes out too long with arrays unrolled
 # up to one length of axis is tried with the next, each with its limit on the scalars.
-_ATTEMPTS = (12, 30_000), (4, 60_000), (2, 120_000)
+_ATTEMPTS = (LONGEST_AXIS, 30_000), (4, 60_000), (2, 120_000)
+# So many cases fit in one vector for each core, which then waits as a single case does.
+_FEW_CASES = 16
 
 
 class ScalarLoop(NamedTuple):
@@ -27,12 +30,11 @@ class ScalarLoop(NamedTuple):
 
 def scalar_loop(loop: Scan) -> ScalarLoop:
     step = printable(loop.step)
-    for longest_axis, most_scalars in _ATTEMPTS:
+    is_batched = prod(batch.size for batch in loop.batches) > _FEW_CASES
+    for limits in _ATTEMPTS:
         try:
             with np.errstate(all="ignore"):
-                return _written(
-                    Translator(ZeroFoldingCode(), longest_axis, most_scalars), loop, step
-                )
+                return _written(Translator(ZeroFoldingCode(is_batched), *limits), loop, step)
         except TooLongError:
             continue
     raise UnprintableError(f"more than {_ATTEMPTS[-1][1]:,} scalar operations")
@@ -43,10 +45,8 @@ def _written(space: Translator, loop: Scan, step: Program) -> ScalarLoop:
 
     def port(shape: tuple[int, ...], dtype: Any) -> Stored:
         working = working_type(dtype)
-        stored = (
-            np.dtype(np.uint8) if working == bool else dtype if dtype == np.float32 else working
-        )
-        ports.append(Memory(stored, int(np.prod(shape)), port=len(ports)))
+        stored = dtype if dtype == np.float32 else np.dtype("u1") if working == FLAG else working
+        ports.append(Memory(stored, prod(shape), port=len(ports)))
         return Stored(code, ports[-1], shape, working)
 
     operands = [port(value.aval.shape, value.aval.dtype) for value in step.inputs[:-1]]

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..program import Operation
-from .arrays import Array, Index, Lazy, Table, Unrolled, Workspace
+from .arrays import Array, Index, Lazy, Table, Unrolled, Workspace, indices
 from .code import INDEX, REAL, Entry
+from .zeros import cleaned, suspected
 
 
 class _Matrix:
@@ -54,6 +55,16 @@ def _swap(space: Workspace, table: Table, rows: Any, pivot: Entry, k: Entry, res
 
 
 def _lu(space: Workspace, _: Operation, matrix: Array) -> list[Array]:
+    """A suspect in any entry spoils all the factors. Settling each before the pivots is costly."""
+    if not isinstance(matrix, Unrolled):
+        return _eliminated(space, matrix)
+    code, (entries, suspects) = space.code, cleaned(matrix.entries.flat)
+    factors, *rest = _eliminated(space, Unrolled(code, entries, matrix.shape, REAL))
+    entries = (suspected(code, factors.at(index), suspects) for index in indices(matrix.shape))
+    return [Unrolled(code, entries, matrix.shape, REAL), *rest]
+
+
+def _eliminated(space: Workspace, matrix: Array) -> list[Array]:
     """Gaussian elimination with partial pivoting."""
     code, (*stacked, rows, columns) = space.code, matrix.shape
     table = _working_copy(space, matrix, min(rows, columns))

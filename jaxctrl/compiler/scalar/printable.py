@@ -21,7 +21,7 @@ from .translate import RULES
 # Marks for JAX's transformations, which have done their work by now.
 _MARKS = frozenset(
     """copy name nonbatchable nondifferentiable_backward nontraceable optimization_barrier pvary
-    random_clone stage stop_gradient""".split()
+    random_clone reshard sharding_constraint stage stop_gradient""".split()
 )
 _CALLS = dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr")
 _CALLS |= {"eval_jaxpr": "call_jaxpr", "custom_vmap_call": "call", "remat2": "jaxpr"}
@@ -39,20 +39,19 @@ _LARGEST_PRODUCT = 64**3
 class UnprintableError(Exception):
     """A step holds something that the C printer has no rule for."""
 
-    def __init__(self, what: str, traceback: Any = None) -> None:
+    def __init__(self, what: str) -> None:
         super().__init__(what)
-        self.what, self.traceback = what, traceback
+        self.tracebacks: list[Any] = []
 
     def __str__(self) -> str:
         """The cause, with the innermost line of the user's own code that led to it."""
         libraries = Path(__file__).parents[2], *map(sysconfig.get_path, ("purelib", "stdlib"))
-        for frame in self.traceback.frames if self.traceback else ():
+        for frame in (frame for calls in self.tracebacks if calls for frame in calls.frames):
             if not any(map(Path(frame.file_name).is_relative_to, libraries)):
                 line = linecache.getline(frame.file_name, frame.line_num).strip()
-                return f"{self.what}, from {frame.file_name}:{frame.line_num}" + (
-                    line and f", `{line}`"
-                )
-        return self.what
+                place = f"{frame.file_name}:{frame.line_num}"
+                return f"{self.args[0]}, from {place}" + (line and f", `{line}`")
+        return self.args[0]
 
 
 def printable(program: Program) -> Program:
@@ -60,14 +59,22 @@ def printable(program: Program) -> Program:
     program = program.rewritten(_rewritten)
     program = program.computing(program.outputs)
     for value in (*program.inputs, *program.outputs):
-        _require_type(value, None)
+        _require_type(value)
     return program
 
 
 def _rewritten(writer: Writer, operation: Operation) -> Any:
+    try:
+        return _in_printable_terms(writer, operation)
+    except UnprintableError as error:
+        error.tracebacks += operation.tracebacks
+        raise
+
+
+def _in_printable_terms(writer: Writer, operation: Operation) -> Any:
     name, params, inputs = operation.name, operation.params, operation.inputs
     for value in (*inputs, *operation.outputs):
-        _require_type(value, operation)
+        _require_type(value)
     if name in _MARKS:
         return inputs
     if name in _CALLS:
@@ -87,14 +94,11 @@ def _rewritten(writer: Writer, operation: Operation) -> Any:
         return writer.operation(operation._replace(params=_CONTROL[name](params)), *inputs)
     if function := _in_other_terms(operation):
         expansion = from_jaxpr(jax.make_jaxpr(function)(*shapes(inputs)))
-        try:
-            return writer.program(expansion, inputs, _rewritten)
-        except UnprintableError as error:
-            raise UnprintableError(error.what, operation.traceback) from None
+        return writer.program(expansion, inputs, _rewritten)
     if name not in RULES:
-        raise UnprintableError(f"the operation `{name}`", operation.traceback)
+        raise UnprintableError(f"the operation `{name}`")
     if problem := _beyond_its_rule(operation):
-        raise UnprintableError(f"`{name}` {problem}", operation.traceback)
+        raise UnprintableError(f"`{name}` {problem}")
     return None
 
 
@@ -159,14 +163,16 @@ def _beyond_its_rule(operation: Operation) -> str | None:
     return None
 
 
-def _require_type(value: Value, operation: Operation | None) -> None:
+def has_scalar_type(dtype: Any) -> bool:
+    if not isinstance(dtype, np.dtype):
+        return False
+    return dtype.kind in "biu" or dtype in (np.float32, np.float64, jax.dtypes.float0)
+
+
+def _require_type(value: Value) -> None:
     dtype = value.aval.dtype
-    if isinstance(dtype, np.dtype):
-        is_known = dtype.kind in "biu" or dtype in (np.float32, np.float64, jax.dtypes.float0)
-    else:
-        is_known = random.is_threefry(dtype) and value.constant is None
-    if not is_known:
-        raise UnprintableError(f"numbers of the type {dtype}", operation and operation.traceback)
+    if not (has_scalar_type(dtype) or (random.is_threefry(dtype) and value.constant is None)):
+        raise UnprintableError(f"numbers of the type {dtype}")
 
 
 def _cond(params: dict[str, Any]) -> dict[str, Any]:

@@ -6,8 +6,8 @@ dropped, and its x travels with the result as a *suspect*. Only where the result
 compared is 0 · x added for each suspect, and by then most of them follow from later ones.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from .code import REAL, Code, Entry, Scalar, is_known, typed
 
@@ -24,6 +24,20 @@ class _Suspected(Scalar):
 
     def __init__(self, code: Code, clean: Entry, suspects: int) -> None:
         self.code, self.dtype, self.clean, self.suspects = code, REAL, clean, suspects
+
+
+def cleaned(entries: Iterable[Entry]) -> tuple[list[Entry], int]:
+    """The entries without their suspects, and all those suspects."""
+    clean, suspects = [], 0
+    for entry in entries:
+        clean.append(getattr(entry, "clean", entry))
+        suspects |= getattr(entry, "suspects", 0)
+    return clean, suspects
+
+
+def suspected(code: Code, entry: Entry, suspects: int) -> Entry:
+    (clean,), own = cleaned([entry])
+    return _Suspected(code, clean, suspects | own) if suspects else entry
 
 
 @dataclass
@@ -64,25 +78,21 @@ class _Suspects:
 
 
 class ZeroFoldingCode(Code):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, is_batched: bool) -> None:
+        super().__init__(is_batched)
         self._suspects = _Suspects()
 
     def apply(self, operation: str, *arguments: Entry) -> Entry:
         arguments = typed(*arguments)
         if operation not in _PASSING_NAN or arguments[0].dtype != REAL:
             return super().apply(operation, *arguments)
-        suspects = 0
-        for argument in arguments:
-            suspects |= getattr(argument, "suspects", 0)
-        clean: list[Any] = [getattr(argument, "clean", argument) for argument in arguments]
+        clean, suspects = cleaned(arguments)
         unknown = [entry for entry in clean if not is_known(entry)]
         if operation == "mul" and unknown and any(is_known(x) and x == 0 for x in clean):
             return _Suspected(self, REAL.type(0), suspects | self._suspects.bit(unknown[0]))
         if operation == "sub" and suspects and is_known(clean[0]) and clean[0] == 0:
             operation, clean = "neg", clean[1:]
-        result = super().apply(operation, *clean)
-        return _Suspected(self, result, suspects) if suspects else result
+        return suspected(self, super().apply(operation, *clean), suspects)
 
     def settled(self, entry: Entry) -> Entry:
         if not isinstance(entry, _Suspected):

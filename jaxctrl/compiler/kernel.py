@@ -1,8 +1,6 @@
-"""Running a `Scan` on the CPU: as printed C, called through XLA's foreign function interface."""
+"""A `Scan` as printed C, called through XLA's foreign function interface."""
 
 import hashlib
-import warnings
-from collections.abc import Sequence
 from functools import cached_property
 from importlib.resources import files
 from math import ceil, prod
@@ -11,26 +9,22 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters import mlir
 from jaxtyping import Array
 
-from . import plain
 from .c.lanes import LanePrinter
 from .c.printer import Printer, type_name
-from .c.toolchain import CompilerError, compiler
+from .c.toolchain import compiler
 from .machine import core_count
-from .primitive import Scan, result_types, scan_p
+from .primitive import Scan, result_types
 from .scalar.flow import Flow
 from .scalar.loop import scalar_loop
-from .scalar.printable import UnprintableError
 
-# A short step waits for its own results, so it takes up to four vectors of cases to keep a core
+# A short step waits for its own results, so it takes up to eight vectors of cases to keep a core
 # busy. For each number of vectors, these are the most scalars that a step may have.
-_INTERLEAVED = (4, 600), (2, 1500)
+_INTERLEAVED = (8, 150), (4, 600), (2, 1500)
 _MOST_SCRATCH = 16 << 20
 # Less work than this, in scalar operations, is not worth waking another thread for.
 _WORTH_SHARING = 1e6
-_GPU_UNROLL = 4
 
 # A library must stay loaded for as long as XLA may call it.
 _libraries: dict[str, Any] = {}
@@ -138,7 +132,7 @@ class Kernel:
     def __call__(self, *operands: Array) -> list[Array]:
         loop, source, workers = self.loop, self.source(self.lanes), self.workers
         sizes = np.array([loop.length, workers, *(batch.size for batch in loop.batches)], np.int32)
-        wanted = result_types(*operands, loop=loop)
+        wanted = result_types(*map(jax.typeof, operands), loop=loop)
         shapes = [jax.eval_shape(_as_words, jax.ShapeDtypeStruct(x.shape, x.dtype)) for x in wanted]
         memory = jax.ShapeDtypeStruct((source.memory + workers * source.scratch,), np.uint8)
         call = jax.ffi.ffi_call(self.registered(), [*shapes, memory])
@@ -159,22 +153,3 @@ def _is_key(array: Any) -> bool:
 
 def _as_words(array: Array) -> Array:
     return jax.random.key_data(array) if _is_key(array) else array
-
-
-def _lower(*operands: Array, loop: Scan) -> Sequence[Array]:
-    if loop.is_native and loop.length and all(batch.size for batch in loop.batches):
-        try:
-            return Kernel(loop)(*operands)
-        except UnprintableError:
-            pass
-        except CompilerError as error:
-            warnings.warn(f"Loops run as a slower `lax.scan`, because {error}", stacklevel=1)
-    return plain.run(loop, *operands)
-
-
-def _lower_elsewhere(*operands: Array, loop: Scan) -> Sequence[Array]:
-    return plain.run(loop, *operands, unroll=_GPU_UNROLL if loop.is_native else 1)
-
-
-mlir.register_lowering(scan_p, mlir.lower_fun(_lower_elsewhere))
-mlir.register_lowering(scan_p, mlir.lower_fun(_lower), platform="cpu")
