@@ -3,10 +3,10 @@
 from . import laguerre, metrics, plants
 from .cells.cell_model import CellModel
 from .cells.correction import Correction
-from .cells.learning import Merging
+from .cells.fixed_point import FixedPoint
+from .cells.learning import Merging, Rule
 from .cells.rotation_cells import RotationCells
-from .controllers.fixed_point import FixedPoint
-from .controllers.inverse_model import InverseModel
+from .controllers.inverse_model import InverseModel, Observation
 from .controllers.linear import LinearController, OpenLoop
 from .controllers.linearising import FeedbackLinearisation
 from .controllers.lqr import LQR
@@ -14,7 +14,6 @@ from .controllers.model_based import ComputedTorque, SlidingMode
 from .controllers.pid import PID
 from .core.continuous import simulate_continuous
 from .core.controller import ContinuousController, Controller
-from .core.equilibrium import trim
 from .core.failure import Failure
 from .core.filter import ContinuousFilter, Filter
 from .core.loop import Loop
@@ -27,25 +26,27 @@ from .core.solvers import RK4
 from .core.trajectory import Trajectory
 from .experiments.batches import Interrupted
 from .experiments.cases import Cases
-from .experiments.linearise import Linearisation, linearise
 from .experiments.sweep import sweep
 from .experiments.tune import Tuned, tune
+from .files.saving import load, save
 from .filters import Delay, Disturbance, LowPass, Noise, Quantiser, RateLimit, Saturation
 from .identification.identify import identify
 from .identification.model import Identified
 from .laguerre.basis import Laguerre
 from .laguerre.discrete import DiscreteLaguerre
 from .laguerre.filters import DiscreteLaguerreFilter, LaguerreFilter
-from .laguerre.mpc import LaguerreMPC
+from .linear.equilibrium import trim
+from .linear.linearise import Linearisation, linearise
+from .mpc.controller import LaguerreMPC
 from .rbf.adaptive import RBFAdaptive
 from .rbf.basis import GaussianBasis
-from .rbf.laws import CompositeLaw, GradientLaw
-from .rbf.modifications import DeadZone, EModification, Projection, SigmaModification
+from .rbf.laws import Adaptation, CompositeLaw, GradientLaw, Law, Lesson
+from .rbf.modifications import DeadZone, EModification, Modification, Projection, SigmaModification
 from .rbf.unknown_gain import RBFPassivity, RBFRegularised, RBFUnknownGain
 from .references import Samples, Sine, Spline, Step
-from .storage import load, save
 
 __all__ = [
+    "Adaptation",
     "Cases",
     "CellModel",
     "Clock",
@@ -76,13 +77,17 @@ __all__ = [
     "Laguerre",
     "LaguerreFilter",
     "LaguerreMPC",
+    "Law",
+    "Lesson",
     "LinearController",
     "Linearisation",
     "Loop",
     "LowPass",
     "Mechanical",
     "Merging",
+    "Modification",
     "Noise",
+    "Observation",
     "OpenLoop",
     "PID",
     "Plant",
@@ -95,6 +100,7 @@ __all__ = [
     "RK4",
     "RateLimit",
     "RotationCells",
+    "Rule",
     "Sample",
     "Samples",
     "Saturation",

@@ -69,7 +69,7 @@ def identify(
     ] = None,
 ) -> None:
     """Fit a linear model to a logged experiment."""
-    from .identification.files import read_log
+    from .files.logs import read_log
     from .identification.identify import PoorFitWarning, identify
     from .identification.report import as_dict, as_text
 

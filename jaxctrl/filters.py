@@ -146,7 +146,7 @@ class RateLimit(Filter):
 
 
 class Quantiser(ContinuousFilter):
-    """Rounds to the nearest multiple of `resolution`. No gradient passes through the signal."""
+    """Rounds to the nearest multiple of `resolution`. The gradient passes as through a wire."""
 
     resolution: PerChannel
 
@@ -154,4 +154,12 @@ class Quantiser(ContinuousFilter):
         self.require_positive("resolution")
 
     def output(self, state: None, signal: Channels, clock: Clock) -> Channels:
-        return self.resolution * jnp.round(signal / self.resolution)
+        return self.resolution * _rounded(signal / self.resolution)
+
+
+@jax.custom_jvp
+def _rounded(x: Array) -> Array:
+    return jnp.round(x)
+
+
+_rounded.defjvps(lambda change, *_: change)

@@ -16,10 +16,16 @@ import jaxctrl
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
+    ("machine", "origin", "progress", "plots"),
     ("compiler",),
     ("core",),
-    ("plants", "controllers", "cells", "rbf", "laguerre", "filters", "references"),
-    ("experiments", "identification", "metrics", "storage"),
+    ("filters", "references"),
+    ("linear",),
+    ("plants", "controllers"),
+    ("cells", "rbf", "laguerre"),
+    ("mpc",),
+    ("files", "metrics"),
+    ("experiments", "identification"),
     ("studies", "cli", "__main__", "__init__"),
 ]
 

@@ -42,6 +42,7 @@ class CellModel(InverseModel):
             raise TypeError(
                 f"learn must be True, False or a rule such as Merging(), not {self.rule!r}."
             )
+        object.__setattr__(self, "rule", self.rule and self.rule.suited_to(self.cells))
 
     @classmethod
     def from_plant(

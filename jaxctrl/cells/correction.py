@@ -1,5 +1,6 @@
 """The default way to learn inside the loop: one correction that all cells share."""
 
+import dataclasses
 from itertools import combinations_with_replacement
 from math import prod
 from typing import ClassVar, NamedTuple
@@ -13,14 +14,15 @@ from jaxtyping import Array, Float
 
 from ..controllers.inverse_model import Joints, Observation
 from ..core.numbers import concrete, whole_number
-from ..core.part import Scalar
+from ..core.part import Derived, Scalar
 from ..filters import low_passed
 from .grid import Grid, Point
 from .learning import Rule
 from .rotation_cells import RotationCells
 
 _KNOTS = 21
-_SECONDS_BETWEEN_UPDATES = 0.02
+# The default rate and interval, as multiples of the grid's own frequency and of its inverse.
+_RATE, _INTERVAL = 2.0, 0.2
 # The features are nonlinear, so noise in them does not average out, and the differenced velocity's
 # grows as samples come faster. So they are first smoothed at this many times the filters' rate.
 _BRIEF = 50.0
@@ -61,22 +63,33 @@ class Correction(Rule):
 
     Attributes:
         rate: The residual and the features pass twice through a `LowPass` of this rate, which
-            takes the noise out of the differenced velocity.
+            takes the noise out of the differenced velocity. The default is twice the grid's own
+            frequency: the root of its range of accelerations over its range of positions.
         forgetting: The weight that old data keep at each update.
-        every: The samples between updates. By default they come every 0.02 s, which suits motion
-            of up to 10 rad/s. For a faster plant, raise `rate` and update more often.
+        every: The samples between updates, in place of an `interval`.
+        interval: The seconds between updates: by default 0.2 over the grid's frequency.
     """
 
-    rate: Scalar = 20.0
+    rate: Derived = None
     forgetting: Scalar = 0.9975
     every: int | None = eqx.field(static=True, default=None)
+    interval: Derived = eqx.field(default=None, kw_only=True)
 
     def validate(self) -> None:
-        self.require_positive("rate")
+        self.require_positive(*(x for x in ("rate", "interval") if getattr(self, x) is not None))
         if self.every is not None:
             object.__setattr__(self, "every", whole_number(self.every, "Correction.every", least=1))
         if (kept := concrete(self.forgetting)) is not None and not 0.9 <= kept <= 1:
             raise ValueError(f"Correction.forgetting must be between 0.9 and 1, not {kept}.")
+
+    def suited_to(self, cells: RotationCells) -> "Correction":
+        if self.rate is not None and self.interval is not None:
+            return self
+        positions, _, accelerations = (cells.grid.high - cells.grid.low).reshape(3, -1)
+        frequency = lax.stop_gradient(jnp.sqrt(accelerations / positions).max())
+        rate = _RATE * frequency if self.rate is None else self.rate
+        interval = _INTERVAL / frequency if self.interval is None else self.interval
+        return dataclasses.replace(self, rate=rate, interval=interval)
 
     def init(self, cells: RotationCells) -> Estimate:
         blank = jax.tree.map(jnp.zeros_like, features(cells.grid, cells.grid.low))
@@ -98,7 +111,9 @@ class Correction(Rule):
         signals = jax.tree.map(lambda s: jnp.where(seen.is_valid, s, 0), signals)
         stages = low_passed(state.stages, signals, self.rate, seen.clock)
         row, residual = stages[-1]
-        every = self.every or max(round(_SECONDS_BETWEEN_UPDATES / seen.clock.dt), 1)
+        every = self.every or jnp.maximum(jnp.round(self.interval / seen.clock.dt), 1).astype(
+            jnp.int32
+        )
         weights, root = lax.cond(
             seen.clock.k % every == 0,
             lambda: self._updated(state, row, residual, seen.clock.k // every),

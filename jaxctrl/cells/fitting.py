@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import linalg, sparse
 
-from ..core.memory import require_memory
+from ..machine import require_memory
 from .grid import Grid
 
 Rows = Float[np.ndarray, "samples columns"]

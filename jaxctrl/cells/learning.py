@@ -18,6 +18,10 @@ class Rule(Part):
 
     learns: ClassVar[bool] = True
 
+    def suited_to(self, cells: RotationCells) -> "Rule":
+        """This rule with the defaults that depend on the cells."""
+        return self
+
     def init(self, cells: RotationCells) -> PyTree:
         """The state before the first observation."""
         return None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike
 
-from ..core.drawing import panels
+from ..plots.drawing import panels
 
 
 def draw_map(

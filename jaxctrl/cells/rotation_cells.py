@@ -13,9 +13,9 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ..compiler import scan
-from ..core.memory import require_memory
 from ..core.numbers import concrete, floats, whole_number
 from ..core.part import Part, Scalar
+from ..machine import require_memory
 from .grid import Grid, Point, Table
 from .rotation import Rotation
 
@@ -269,6 +269,7 @@ def _require_room(grid: Grid, outputs: int) -> None:
         3 * grid.size * _width(grid, outputs) * jnp.result_type(float).itemsize,
         f"A grid of {' × '.join(map(str, grid.shape))} = {grid.size:,} cells",
         "Use fewer cells along each axis: blending makes a coarse grid accurate.",
+        on_device=True,
     )
 
 

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ..machine import core_count
 from .c.lanes import LanePrinter
 from .c.printer import Printer, type_name
 from .c.toolchain import compiler
-from .machine import core_count
 from .primitive import Scan, result_types
 from .scalar.flow import Flow
 from .scalar.loop import scalar_loop

@@ -5,8 +5,8 @@ change to a global that the function reads, which is an everyday event in a note
 function is known by the program that it traces to.
 """
 
-import hashlib
 from collections.abc import Callable, Hashable
+from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache
 from math import prod
@@ -68,14 +68,18 @@ class Staged:
 
         return evaluate
 
-    def digest(self) -> bytes:
-        """A hash of the program and its shared inputs, which is the same in every process."""
-        lowered = jax.jit(lambda *x: self._program(*x)).lower(*shapes(self._program.inputs))
-        digest = hashlib.sha256(lowered.as_text().encode())
-        for leaf in self._shared:
-            is_key = jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
-            digest.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
-        return digest.digest()
+    def nudged(self, seed: int) -> "Staged":
+        """The same function with its shared numbers a few roundings off."""
+        generator, other = np.random.default_rng(seed), copy(self)
+
+        def moved(leaf: Any) -> Any:
+            if not jnp.issubdtype(dtype := jnp.result_type(leaf), jnp.floating):
+                return leaf
+            steps = generator.integers(-4, 5, np.shape(leaf))
+            return (np.asarray(leaf) * (1 + steps * jnp.finfo(dtype).eps)).astype(dtype)
+
+        other._shared = list(map(moved, self._shared))
+        return other
 
 
 def _work(loop: Scan) -> int:

@@ -30,21 +30,21 @@ class Observation(NamedTuple):
         return (self.after[1] - self.before[1]) / self.clock.dt
 
 
-class Observer(NamedTuple):
+class IntervalMemory(NamedTuple):
     """What must be remembered to form an `Observation`."""
 
     last: Float[Array, "2 joints"]
     forces: Float[Array, "delay joints"]
 
     @classmethod
-    def starting(cls, sample: Sample) -> "Observer":
+    def starting(cls, sample: Sample) -> "IntervalMemory":
         return cls(sample.measured(2), Delay(sample.sensor_delay).init(sample.applied))
 
-    def step(self, sample: Sample) -> tuple[Observation, "Observer"]:
+    def step(self, sample: Sample) -> tuple[Observation, "IntervalMemory"]:
         force, forces = Delay(sample.sensor_delay).step(self.forces, sample.applied, sample)
         now = sample.measured(2)
         is_valid = sample.k > sample.sensor_delay
-        return Observation(self.last, now, force, is_valid, sample), Observer(now, forces)
+        return Observation(self.last, now, force, is_valid, sample), IntervalMemory(now, forces)
 
 
 class InverseModel(Part):

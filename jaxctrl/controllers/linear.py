@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -9,19 +10,27 @@ from ..core.controller import ContinuousController
 from ..core.part import Matrix
 from ..core.sample import Sample
 from ..core.signal import SignalLike, require_signal, value_at
-from ..core.state_space import held
+from ..linear.realisation import in_range
+from ..linear.state_space import held
 
 State = Float[Array, " states"]
 Inputs = Float[Array, " inputs"]
 
+# A mode that moves less than this in a sample counts as an integrator.
+_SLOWEST = 1e-5
+
 
 class LinearController(ContinuousController):
-    """dz/dt = A z + B e and u = C z + D e, sampled exactly for a held error."""
+    """dz/dt = A z + B e and u = C z + D e, sampled exactly for a held error.
+
+    With `anti_windup` its integrators stand still while they would push further into a limit.
+    """
 
     A: Matrix
     B: Matrix
     C: Matrix
     D: Matrix
+    anti_windup: bool = eqx.field(default=True, static=True, kw_only=True)
 
     def validate(self) -> None:
         states, (inputs, errors) = len(self.A), self.D.shape
@@ -39,7 +48,7 @@ class LinearController(ContinuousController):
         system = control.ss(system)
         if system.isdtime(strict=True):
             raise ValueError("A LinearController must be in continuous time. The loop samples it.")
-        return cls(system.A, system.B, system.C, system.D)
+        return cls(*in_range(system.A, system.B, system.C), system.D)
 
     def init(self, sample: Sample) -> State:
         if len(sample.reference()) != self.D.shape[1]:
@@ -50,11 +59,23 @@ class LinearController(ContinuousController):
         return self.C @ state + self.D @ sample.errors(1)[0]
 
     def derivative(self, state: State, sample: Sample) -> State:
-        return self.A @ state + self.B @ sample.errors(1)[0]
+        rate = self.A @ state + self.B @ sample.errors(1)[0]
+        return rate - self._winding(rate, sample)
 
     def step(self, state: State, sample: Sample) -> tuple[Inputs, State]:
         A, B = held(self.A, self.B, sample.dt)
-        return self.output(state, sample), A @ state + B @ sample.errors(1)[0]
+        following = A @ state + B @ sample.errors(1)[0]
+        return self.output(state, sample), following - self._winding(following - state, sample)
+
+    def _winding(self, change: State, sample: Sample) -> State | float:
+        """The part of a change of the state that would wind the integrators up."""
+        if not (self.anti_windup and sample.is_limited and len(self.A)):
+            return 0.0
+        # A (A − ε)⁻¹ keeps the modes that are faster than ε. Its square drops a double integrator.
+        shifted = self.A - _SLOWEST / sample.dt * jnp.eye(len(self.A))
+        fast = jnp.linalg.solve(shifted, self.A)
+        slow = change - (fast @ fast) @ change
+        return jnp.where((sample.cut * (self.C @ slow) < 0).any(), slow, 0)
 
 
 class OpenLoop(ContinuousController):

@@ -8,14 +8,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..core.controller import ContinuousController
-from ..core.equilibrium import Equilibrium, drift, equilibrium, input_count
-from ..core.numbers import concrete
+from ..core.numbers import concrete, in_full_precision
 from ..core.part import Vector
 from ..core.plant import DiscretePlant, Plant
 from ..core.sample import Sample
-from ..core.state_space import state_space
-from .operating_point import checked
-from .riccati import continuous_gain, discrete_gain
+from ..linear.equilibrium import Equilibrium, drift, equilibrium, input_count
+from ..linear.operating_point import checked
+from ..linear.riccati import continuous_gain, discrete_gain
+from ..linear.state_space import state_space
 
 
 class LQR(ContinuousController):
@@ -63,6 +63,7 @@ class LQR(ContinuousController):
         return self._design(sample.dt).control(sample), None
 
     @eqx.filter_jit
+    @in_full_precision
     def _design(self, dt: float | None) -> "_Design":
         point = equilibrium(self.model, self.x_eq, self.u_eq)
         A, B, _ = state_space(self.model, *point, dt)

@@ -12,7 +12,7 @@ from ..core.part import PerChannel
 from ..core.paths import replace
 from ..core.sample import Sample
 from ..core.trajectory import Trajectory
-from .inverse_model import Fixed, InverseModel, Joints, Motion, Observation, Observer
+from .inverse_model import Fixed, IntervalMemory, InverseModel, Joints, Motion, Observation
 
 Errors = Float[Array, "3 joints"]
 
@@ -20,11 +20,11 @@ Errors = Float[Array, "3 joints"]
 _LEAD_SAMPLES = 5
 
 
-class Memory(NamedTuple):
+class ModelBasedState(NamedTuple):
     """The state of a model-based controller. Only the integral is always there."""
 
     integral: Joints
-    observer: Observer | None = None
+    observer: IntervalMemory | None = None
     learned: PyTree = None
     commands: PyTree = None
 
@@ -34,10 +34,13 @@ class ModelBased(ContinuousController):
 
     With an `actuator_rate` it adds the rate of change of the model's force along the reference,
     divided by that rate. This cancels the lag of such a `LowPass`, and that of the hold.
+    With `anti_windup` a joint's error is not integrated while a limit keeps its input from acting
+    on that error.
     """
 
     model: Any
     actuator_rate: PerChannel | None = eqx.field(default=None, kw_only=True)
+    anti_windup: bool = eqx.field(default=True, static=True, kw_only=True)
 
     @abstractmethod
     def feedback(self, errors: Errors) -> Joints:
@@ -56,18 +59,18 @@ class ModelBased(ContinuousController):
     def sampled_part(self) -> str | None:
         return f"The learning of {type(self.model).__name__}" if self._model.learns else None
 
-    def init(self, sample: Sample) -> Memory:
+    def init(self, sample: Sample) -> ModelBasedState:
         self.require_channels(len(sample.reference()))
-        observer = Observer.starting(sample) if self.sampled_part else None
-        return Memory(jnp.zeros_like(sample.reference()), observer, self._model.init())
+        observer = IntervalMemory.starting(sample) if self.sampled_part else None
+        return ModelBasedState(jnp.zeros_like(sample.reference()), observer, self._model.init())
 
-    def derivative(self, state: Memory, sample: Sample) -> Memory:
-        return Memory(sample.errors(2)[0])
+    def derivative(self, state: ModelBasedState, sample: Sample) -> ModelBasedState:
+        return ModelBasedState(self._integrated(sample))
 
-    def output(self, state: Memory, sample: Sample) -> Joints:
+    def output(self, state: ModelBasedState, sample: Sample) -> Joints:
         return self._force(state, sample, self._desired(state, sample))
 
-    def step(self, state: Memory, sample: Sample) -> tuple[Joints, Memory]:
+    def step(self, state: ModelBasedState, sample: Sample) -> tuple[Joints, ModelBasedState]:
         acceleration = self._desired(state, sample)
         if state.observer is not None:
             seen, observer = state.observer.step(sample)
@@ -75,10 +78,10 @@ class ModelBased(ContinuousController):
                 observer=observer, learned=self._model.learn(state.learned, seen)
             )
             acceleration, state = self._adapted(acceleration, state, seen)
-        integral = state.integral + sample.dt * sample.errors(2)[0]
+        integral = state.integral + sample.dt * self._integrated(sample)
         return self._force(state, sample, acceleration), state._replace(integral=integral)
 
-    def signals(self, state: Memory, sample: Sample) -> dict[str, Array]:
+    def signals(self, state: ModelBasedState, sample: Sample) -> dict[str, Array]:
         return {"integral": state.integral, "acceleration": self._desired(state, sample)}
 
     def frozen(self, run: Trajectory) -> Self:
@@ -93,14 +96,22 @@ class ModelBased(ContinuousController):
     def _model(self) -> InverseModel:
         return self.model if isinstance(self.model, InverseModel) else Fixed(self.model)
 
-    def _desired(self, state: Memory, sample: Sample) -> Joints:
+    def _integrated(self, sample: Sample) -> Joints:
+        error = sample.errors(2)[0]
+        if not (self.anti_windup and sample.is_limited):
+            return error
+        return jnp.where(sample.cut * error < 0, 0, error)
+
+    def _desired(self, state: ModelBasedState, sample: Sample) -> Joints:
         return sample.reference(2) + self.feedback(jnp.vstack([state.integral, sample.errors(2)]))
 
-    def _adapted(self, desired: Joints, state: Memory, seen: Observation) -> tuple[Joints, Memory]:
+    def _adapted(
+        self, desired: Joints, state: ModelBasedState, seen: Observation
+    ) -> tuple[Joints, ModelBasedState]:
         """The acceleration to ask the model for, given how the plant last responded."""
         return desired, state
 
-    def _force(self, state: Memory, sample: Sample, acceleration: Joints) -> Joints:
+    def _force(self, state: ModelBasedState, sample: Sample, acceleration: Joints) -> Joints:
         def planned(ahead: float) -> Motion:
             return jnp.stack([sample.reference(order, ahead=ahead) for order in range(3)])
 
@@ -152,7 +163,7 @@ class SlidingMode(ModelBased):
         push = self.K * jnp.tanh(self._surface(errors) / self.w)
         return self.Lambda**2 * e + 2 * self.Lambda * de + push
 
-    def signals(self, state: Memory, sample: Sample) -> dict[str, Array]:
+    def signals(self, state: ModelBasedState, sample: Sample) -> dict[str, Array]:
         surface = self._surface(jnp.vstack([state.integral, sample.errors(2)]))
         return super().signals(state, sample) | {"S": surface}
 

@@ -12,7 +12,7 @@ from ..core.sample import Sample
 from ..filters import LowPass
 
 
-class Memory(NamedTuple):
+class PIDState(NamedTuple):
     integral: Channels
     """The integral term, in the units of the input."""
     smoothed: Channels
@@ -36,7 +36,7 @@ class PID(ContinuousController):
         if self.rate is not None:
             self.require_positive("rate")
 
-    def init(self, sample: Sample) -> Memory:
+    def init(self, sample: Sample) -> PIDState:
         (error,) = sample.errors(1)
         self.require_channels(len(error))
         if sample.applied.shape != error.shape:
@@ -44,26 +44,26 @@ class PID(ContinuousController):
                 f"PID gives an input for each tracked output, so of shape {error.shape}, but the "
                 f"plant takes shape {sample.applied.shape}."
             )
-        return Memory(sample.applied, error)
+        return PIDState(sample.applied, error)
 
-    def output(self, state: Memory, sample: Sample) -> Channels:
+    def output(self, state: PIDState, sample: Sample) -> Channels:
         (error,) = sample.errors(1)
         slope = self._filter(sample).derivative(state.smoothed, error, sample)
         return self.Kp * error + state.integral + self.Kd * slope
 
-    def derivative(self, state: Memory, sample: Sample) -> Memory:
+    def derivative(self, state: PIDState, sample: Sample) -> PIDState:
         (error,) = sample.errors(1)
         slope = self._filter(sample).derivative(state.smoothed, error, sample)
-        return Memory(self.Ki * error + self._unwinding(sample), slope)
+        return PIDState(self.Ki * error + self._unwinding(sample), slope)
 
-    def step(self, state: Memory, sample: Sample) -> tuple[Channels, Memory]:
+    def step(self, state: PIDState, sample: Sample) -> tuple[Channels, PIDState]:
         (error,) = sample.errors(1)
         smoothed, _ = self._filter(sample).step(state.smoothed, error, sample)
         integral = state.integral + sample.dt * self._unwinding(sample)
         u = self.Kp * error + integral + self.Kd * (smoothed - state.smoothed) / sample.dt
-        return u, Memory(integral + sample.dt * self.Ki * error, smoothed)
+        return u, PIDState(integral + sample.dt * self.Ki * error, smoothed)
 
-    def signals(self, state: Memory, sample: Sample) -> dict[str, Array]:
+    def signals(self, state: PIDState, sample: Sample) -> dict[str, Array]:
         return {"integral": state.integral}
 
     def _filter(self, sample: Sample) -> LowPass:

@@ -6,24 +6,24 @@ from typing import Any, cast
 
 import diffrax
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from ..compiler import stayed_finite
+from .closures import up_to_date
 from .controller import ContinuousController
-from .divergence import reported
 from .failure import Failure, Health, sizes_of
 from .filter import ContinuousFilter
 from .loop import Loop
-from .numbers import seconds
+from .numbers import in_full_precision, seconds
 from .part import combined, partitioned
 from .sample import Sample
 from .simulate import checked_settings, finished, require_room
 from .solvers import RK4, as_terms
 from .trajectory import Trajectory
+from .watching import reported
 from .wiring import Instant, State
 
 # The solver gives up after this many steps for each sample.
@@ -60,7 +60,9 @@ def simulate_continuous(
     longest = seconds(loop.dt if max_step is None else max_step, "max_step")
     steps = _Steps(rtol=rtol, atol=atol or rtol / 100, dtmax=longest, dtmin=1e-15 * longest)
     adjoint = adjoint or diffrax.RecursiveCheckpointAdjoint()
-    return reported(_integrated(combined(*partitioned(loop)), steps, adjoint, *settings))
+    numbers, structure = partitioned(loop)
+    with up_to_date(structure):
+        return reported(_integrated(combined(numbers, structure), steps, adjoint, *settings))
 
 
 class _Steps(diffrax.PIDController):
@@ -107,7 +109,7 @@ def _rate(part: Any, state: PyTree, *inputs: Any) -> tuple[Array, PyTree]:
 
 
 @eqx.filter_jit
-@jax.default_matmul_precision("highest")
+@in_full_precision
 def _integrated(
     loop: Loop, controller: Any, adjoint: Any, steps: int, every: int, record: Sequence[str]
 ) -> Trajectory:

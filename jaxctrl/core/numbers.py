@@ -1,8 +1,10 @@
 """Numbers as users give them, and as JAX needs them."""
 
 import math
+from collections.abc import Callable
+from functools import wraps
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import equinox as eqx
 import jax
@@ -10,6 +12,19 @@ import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def in_full_precision(function: Function) -> Function:
+    """A GPU multiplies float32 matrices with ten bits unless it is asked for all."""
+
+    @wraps(function)
+    def precise(*arguments: Any, **options: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments, **options)
+
+    return cast(Function, precise)
 
 
 def concrete(value: Any) -> np.ndarray | None:

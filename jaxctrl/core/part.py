@@ -1,8 +1,10 @@
 """The base class of plants, controllers, filters and references."""
 
 import dataclasses
+import re
 import textwrap
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -16,12 +18,14 @@ from .numbers import concrete, floats, is_numeric, is_real_array
 
 if TYPE_CHECKING:
     # Fields take numbers, lists or arrays and hold arrays, which no single static type says.
-    Scalar = Vector = Matrix = PerChannel = Any
+    Scalar = Vector = Matrix = PerChannel = Derived = Any
 else:
     Scalar = Float[Array, ""]
     Vector = Float[Array, " length"]
     Matrix = Float[Array, "rows columns"]
     PerChannel = Scalar | Vector
+    Derived = Scalar | None
+    """A number that `fill_defaults` works out unless it is given."""
 
 _SHAPES = {
     Scalar: ("one number", (0,)),
@@ -29,15 +33,16 @@ _SHAPES = {
     Matrix: ("a matrix", (2,)),
     PerChannel: ("one number, or one for each channel", (0, 1)),
 }
-_COUNTS = (int, bool, int | None, "int", "bool", "int | None")
+# An annotation made of these words alone, such as `tuple[int, ...] | None`, is one of structure.
+_COUNTS, _CONTAINERS = {"int", "bool"}, {"tuple", "Tuple", "None", "Optional", "typing", "class"}
 
 
 class Part(eqx.Module):
     """An Equinox module whose numbers are float arrays.
 
     Whatever number a field is given, it can be swept and differentiated, and a new value never
-    recompiles. Fields that are static, or annotated `int` or `bool`, are structure instead, and
-    those annotated `Int[Array, ...]` stay integers.
+    recompiles. Fields that are static, or annotated `int`, `bool` or a tuple of those, are
+    structure instead, and those annotated `Int[Array, ...]` stay integers.
     """
 
     def __check_init__(self) -> None:
@@ -45,7 +50,7 @@ class Part(eqx.Module):
             value = getattr(self, field.name)
             if not is_structure(field):
                 value = _checked(value, field.type, f"{type(self).__name__}.{field.name}")
-            elif field.type in _COUNTS:
+            elif _is_count(field.type):
                 value = _plain(value)
             object.__setattr__(self, field.name, value)
         for parent in reversed(type(self).__mro__):
@@ -62,6 +67,12 @@ class Part(eqx.Module):
 
     def validate(self) -> None:
         """Refuse bad fields. Each class's own runs when a part is made, and after `replace`."""
+
+    def fill_defaults(self, **defaults: Callable[[], Any]) -> None:
+        """In `validate`, work out those of these fields that are `None`, in this order."""
+        for name, default in defaults.items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, _converted(default()))
 
     def require_positive(self, *names: str, or_zero: bool = False) -> None:
         """Refuse these fields unless they are positive. Traced values cannot be checked."""
@@ -104,7 +115,13 @@ def brief(value: Any) -> str:
 
 
 def is_structure(field: dataclasses.Field) -> bool:
-    return field.metadata.get("static", False) or field.type in _COUNTS
+    return field.metadata.get("static", False) or _is_count(field.type)
+
+
+@cache
+def _is_count(annotation: Any) -> bool:
+    words = set(re.findall(r"\w+", str(annotation))) - _CONTAINERS
+    return bool(words) and words <= _COUNTS
 
 
 def partitioned(tree: PyTree) -> tuple[list[Any], Hashable]:
@@ -126,6 +143,8 @@ def combined(numbers: list[Any], rest: Any) -> PyTree:
 
 def _plain(count: Any) -> Any:
     """A whole number, such as a sweep's best, as Python's own. JAX would trace NumPy's."""
+    if isinstance(count, list | tuple) or (np.ndim(count) and concrete(count) is not None):
+        return tuple(map(_plain, count))
     if hasattr(count, "item") and np.ndim(count) == 0 and concrete(count) is not None:
         count = count.item()
     return int(count) if isinstance(count, float) and count.is_integer() else count

@@ -40,12 +40,14 @@ class Actuation(NamedTuple):
 class Sample(Clock):
     """What a controller knows: the clock, the measurement `y`, the reference and its last input.
 
-    `sensor_delay` and `actuator_delay` are the samples that the loop's `Delay` filters add up to.
+    `sensor_delay` and `actuator_delay` are the samples that the loop's `Delay` filters add up to,
+    and `is_limited` says whether the actuator has a limit at all.
     """
 
     y: Float[Array, " outputs"]
     sensor_delay: int
     actuator_delay: int
+    is_limited: bool
     _actuation: Actuation | None
     _reference: SignalLike
 

@@ -12,13 +12,14 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from ..compiler import scan, stayed_finite
 from ..compiler.explanation import Explanation, explained
-from .divergence import reported
+from ..machine import require_memory
+from .closures import up_to_date
 from .failure import Failure, Health, sizes_of
 from .loop import Loop
-from .memory import require_memory
-from .numbers import scaled, seconds, whole_number
+from .numbers import in_full_precision, scaled, seconds, whole_number
 from .part import combined, partitioned
 from .trajectory import Trajectory
+from .watching import reported
 from .wiring import Instant, State
 
 _MOST_SAMPLES = 2**31 - 2
@@ -60,7 +61,9 @@ def simulate(
         earlier = after.final, after.samples, after.failure, after.failed_at
         # The rows stay evenly spaced across the joint.
         settings = settings._replace(first_saved=-(after.unsaved + 1) % settings.save_every)
-    return reported(_compiled(*partitioned(loop), key, earlier, settings))
+    numbers, structure = partitioned(loop)
+    with up_to_date(structure):
+        return reported(_compiled(numbers, structure, key, earlier, settings))
 
 
 def explain(loop: Loop, *, record: Sequence[str] | str = ()) -> Explanation:
@@ -105,7 +108,7 @@ class _Settings(NamedTuple):
 
 
 @partial(jax.jit, static_argnums=(1, 4))
-@jax.default_matmul_precision("highest")  # A GPU would multiply float32 with ten bits.
+@in_full_precision
 def _compiled(
     numbers: list[Any], rest: Any, key: Any, after: Any, settings: _Settings
 ) -> Trajectory:
@@ -151,6 +154,7 @@ def require_room(now: Instant, state: State, record: Sequence[str], rows: int) -
         rows * (1 + sum(leaf.size for leaf in jax.tree.leaves(row))) * state.x.itemsize,
         f"Saving {rows:,} samples",
         "Keep fewer with `save_every`, or shorten the run.",
+        on_device=True,
     )
 
 

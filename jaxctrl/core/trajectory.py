@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .drawing import add_legend, draw_channels, panels, plottable, with_unit
+from ..plots.drawing import add_legend, draw_channels, panels, plottable, with_unit
 from .failure import Failure
 from .numbers import concrete
 from .wiring import State

@@ -56,6 +56,7 @@ class Instant(NamedTuple):
             y=y,
             sensor_delay=before,
             actuator_delay=after,
+            is_limited=any(stage.is_limit for stage in loop.actuator),
             _actuation=actuation,
             _reference=loop.reference,
         )

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from ..core.divergence import Watched, watched
 from ..core.numbers import is_numeric, whole_number
 from ..core.paths import is_parameter, lookup, replace
+from ..core.watching import Watched, watched
 from .cases import Cases
 
 
@@ -41,12 +41,14 @@ def axes_of(
     axes, coordinates = [], {}
     for name, given in ({"case": values} if isinstance(values, Cases) else values).items():
         if isinstance(given, Cases):
-            parts = [_axis(loop, *item) for item in given.values.items()]
+            parts = [_axis(loop, *item, is_named=False) for item in given.values.items()]
             together = {part.name: part.values[part.name] for part in parts}
             axes.append(Axis(name, together, np.arange(len(given))))
-            coordinates |= {part.name: (name, part.labels) for part in parts}
+            for part in parts:
+                coordinates |= _entries(part, name) or {part.name: (name, part.labels)}
         else:
             axes.append(_axis(loop, name, given))
+            coordinates |= _entries(axes[-1], name)
     axes += [] if seeds is None else [seed_axis(seeds)]
     paths = Counter(path for axis in axes for path in axis.values)
     if paths and (most := paths.most_common(1)[0])[1] > 1:
@@ -78,7 +80,18 @@ def watched_case(
     return watched(fn, changed, *keys, is_staged=is_staged)
 
 
-def _axis(loop: PyTree, path: str, given: Any) -> Axis:
+def _entries(axis: Axis, dimension: str) -> dict[str, Any]:
+    """If the values are arrays, a coordinate for each of their entries, named by its path."""
+    values = axis.values[axis.name]
+    if not axis.is_batched or values.ndim == 1:
+        return {}
+    return {
+        ".".join(map(str, (axis.name, *index))): (dimension, values[:, *index])
+        for index in np.ndindex(values.shape[1:])
+    }
+
+
+def _axis(loop: PyTree, path: str, given: Any, is_named: bool = True) -> Axis:
     lookup(loop, path)
     is_array = hasattr(given, "__array__")
     if not np.iterable(given) or isinstance(given, str):
@@ -91,13 +104,14 @@ def _axis(loop: PyTree, path: str, given: Any) -> Axis:
         raise ValueError(f"There are no values for {path!r}.")
 
     is_table = is_numeric(values) and (is_array or len(set(map(np.shape, values))) == 1)
+    is_numbers = is_table and is_parameter(loop, path)
     if isinstance(given, Mapping):
         labels = np.array(list(map(str, given)))
     elif is_table and np.ndim(values[0]) == 0:
         labels = np.asarray(values)
     else:
-        labels = _names(values)
-    if is_table and is_parameter(loop, path):
+        labels = _names(values) if is_named or not is_numbers else np.arange(len(values))
+    if is_numbers:
         return Axis(path, {path: np.asarray(values, jnp.result_type(float))}, labels)
     return Axis(path, {path: values.tolist() if isinstance(values, np.ndarray) else values}, labels)
 

@@ -11,9 +11,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jaxtyping import Int, PyTree
 
-from ..compiler.machine import core_count
 from ..compiler.staging import Staged
-from ..core.memory import available_bytes, require_memory
+from ..machine import available_bytes, core_count, require_memory
 
 # The share of free memory that the batches in flight may take together.
 _MEMORY_SHARE = 0.25
@@ -53,10 +52,16 @@ def in_batches(
     """The results for the cases from `first` to `count`, in order, a batch at a time."""
     if first >= count:
         return
-    require_memory(staged.bytes_per_case, "One case", "Keep fewer samples with `save_every`.")
+    require_memory(
+        staged.bytes_per_case, "One case", "Keep fewer samples with `save_every`.", on_device=True
+    )
     on_cpu = jax.default_backend() == "cpu"
     devices = jax.device_count()
-    room = _MEMORY_SHARE * available_bytes() / (jax.local_device_count() if on_cpu else 1)
+    room = (
+        _MEMORY_SHARE
+        * available_bytes(on_device=True)
+        / (jax.local_device_count() if on_cpu else 1)
+    )
     fitting = least_of_all_hosts(max(int(room / staged.bytes_per_case), 1))
     threads = min(core_count(), count, fitting) if on_cpu and devices == 1 else 1
     workers = threads * devices

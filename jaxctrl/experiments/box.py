@@ -10,14 +10,22 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from ..core.paths import is_parameter, lookup, parameters
 
+# A coordinate is linear up to this many times the size of its start.
+_LINEAR = 4
+
 
 class Box(NamedTuple):
-    """One coordinate from 0 to 1 for each tuned number, logarithmic if its bounds are positive."""
+    """One coordinate from 0 to 1 for each tuned number.
+
+    It is logarithmic if the bounds are positive. Otherwise it is linear within `size` of zero and
+    logarithmic beyond, so that wide bounds do not make the steps coarse.
+    """
 
     shapes: dict[str, tuple[int, ...]]
     low: Float[np.ndarray, " numbers"]
     high: Float[np.ndarray, " numbers"]
     start: Float[np.ndarray, " numbers"]
+    size: Float[np.ndarray, " numbers"]
 
     @classmethod
     def around(cls, loop: PyTree, bounds: Mapping[str, Any]) -> "Box":
@@ -28,26 +36,31 @@ class Box(NamedTuple):
             for path, pair in bounds.items()
             for inner in _numbers_at(loop, path)
         }
-        low, high, start = (
-            np.concatenate([entry[i].ravel() for entry in entries.values()]) for i in range(3)
+        columns = (
+            np.concatenate([x.ravel() for x in column])
+            for column in zip(*entries.values(), strict=True)
         )
-        return cls({path: entry[0].shape for path, entry in entries.items()}, low, high, start)
+        return cls({path: entry[0].shape for path, entry in entries.items()}, *columns)
+
+    @property
+    def spans(self) -> Float[np.ndarray, " numbers"]:
+        """How far each coordinate reaches, in factors of e where it is logarithmic."""
+        return self._scaled(self.high) - self._scaled(self.low)
 
     @property
     def origin(self) -> Float[np.ndarray, " numbers"]:
         """The coordinates of the start."""
-        span = self._scaled(self.high) - self._scaled(self.low)
-        return (self._scaled(self.start) - self._scaled(self.low)) / np.where(span > 0, span, 1)
+        spans = np.where(self.spans > 0, self.spans, 1)
+        return (self._scaled(self.start) - self._scaled(self.low)) / spans
 
     def values(self, point: Float[ArrayLike, " numbers"]) -> dict[str, Array]:
         """The numbers at a point of the box, by path. The origin gives the start exactly."""
-        move = (jnp.asarray(point) - self.origin) * (
-            self._scaled(self.high) - self._scaled(self.low)
-        )
-        is_log = self.low > 0
-        flat = jnp.where(
-            is_log, self.start * jnp.exp(jnp.where(is_log, move, 0)), self.start + move
-        )
+        move, is_log = (jnp.asarray(point) - self.origin) * self.spans, self.low > 0
+        up, down = jnp.expm1(move), jnp.expm1(-move)
+        # size · sinh(asinh(start / size) + move), in a form that keeps the start's digits.
+        length = np.hypot(self.start, self.size)
+        flat = self.start + ((length + self.start) * up - (length - self.start) * down) / 2
+        flat = jnp.where(is_log, self.start * jnp.exp(move), flat)
         # Rounding must not pass a bound, and the clip must not hide the gradient on it.
         flat = _clipped(flat, self.low, self.high)
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes.values()])
@@ -55,7 +68,7 @@ class Box(NamedTuple):
         return {path: part.reshape(shape) for (path, shape), part in parts}
 
     def _scaled(self, values: np.ndarray) -> np.ndarray:
-        return np.log(values, out=values.copy(), where=self.low > 0)
+        return np.log(values, out=np.arcsinh(values / self.size), where=self.low > 0)
 
 
 def _clipped(values: Array, low: np.ndarray, high: np.ndarray) -> Array:
@@ -73,7 +86,7 @@ def _numbers_at(loop: PyTree, path: str) -> list[str]:
 
 
 def _entry(loop: PyTree, path: str, pair: Any) -> list[np.ndarray]:
-    """The low bound, the high bound and the start of one path, in one shape."""
+    """The low bound, the high bound, the start and the size of one path, in one shape."""
     dtype, start = jnp.result_type(float), lookup(loop, path)
     try:
         low, high = (np.asarray(bound, float) for bound in pair)
@@ -89,4 +102,8 @@ def _entry(loop: PyTree, path: str, pair: Any) -> list[np.ndarray]:
     inner = [bound.astype(dtype) for bound in (low, high)]
     low = np.where(inner[0] < low, np.nextafter(inner[0], inner[1]), inner[0])
     high = np.where(inner[1] > high, np.nextafter(inner[1], inner[0]), inner[1])
-    return [low, high, np.clip(start, low, high)]
+    start = np.clip(start, low, high)
+    # A start of zero says nothing of the number's size, so only very wide bounds are distrusted.
+    typical = np.maximum(abs(start), np.sqrt(np.mean(np.square(start, dtype=float))))
+    size = _LINEAR * np.where(typical > 0, typical, np.clip(high - low, 1e-30, 1))
+    return [low, high, start, np.maximum(size, 1e-24 * (high - low)).astype(dtype)]

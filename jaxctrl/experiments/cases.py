@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from ..core.memory import require_memory
 from ..core.numbers import whole_number
+from ..machine import require_memory
 
 
 @dataclass(frozen=True)

@@ -46,17 +46,23 @@ class _Walker(NamedTuple):
     memory: optax.OptState
 
 
+def adam(steps: int, spans: np.ndarray) -> optax.GradientTransformation:
+    """Steps of a fiftieth of the box at first, but no longer than a fifth in the logarithm."""
+    lengths = np.minimum(0.02, 0.2 / np.maximum(spans, 1))
+    return optax.chain(
+        optax.scale(lengths / 0.02),  # pyright: ignore[reportArgumentType]
+        optax.clip_by_global_norm(10),  # The cost is a cliff at the edge of stability.
+        optax.adam(optax.cosine_decay_schedule(1, max(steps, 1), alpha=0.01), b2=0.95),
+        optax.scale(lengths),  # pyright: ignore[reportArgumentType]
+    )
+
+
 def descent(
     objective: Callable[[Array], Array], starts: Trials, steps: int, optimizer: Any
 ) -> Iterator[Trials]:
     """The points of each step, with their scores."""
     if not starts.is_finite.any():
         return
-    if optimizer is None:
-        optimizer = optax.chain(
-            optax.clip_by_global_norm(10),  # The cost is a cliff at the edge of stability.
-            optax.adam(optax.cosine_decay_schedule(0.02, max(steps, 1), alpha=0.01), b2=0.95),
-        )
     optimizer = optax.with_extra_args_support(optimizer)
 
     def step(walker: _Walker, scale: Array) -> tuple[_Walker, Array]:

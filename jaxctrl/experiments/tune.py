@@ -12,17 +12,18 @@ import optax
 from jaxtyping import Array, Float, PyTree
 
 from ..compiler.staging import Staged
-from ..core.drawing import add_legend, panels
 from ..core.numbers import whole_number
 from ..core.part import brief, partitioned
 from ..core.paths import replace
-from ..core.progress import progress_bar
+from ..plots.drawing import add_legend, panels
+from ..progress import progress_bar
 from .axes import axes_of
 from .batches import Interrupted, in_batches
 from .box import Box
 from .cases import Cases
-from .descent import Trials, descent
+from .descent import Trials, adam, descent
 from .objective import Objective
+from .sampling import sampling
 
 # The half-widths of the boxes that the search draws from, around the best point so far.
 _SEARCH_RADII = (1.0, 0.25, 0.1, 0.03)
@@ -91,7 +92,8 @@ def tune(
     """Minimise the number `fn(loop)` over the dotted paths in `bounds`, each `(low, high)`.
 
     A path may name a number, an array or a whole part such as a network. A quasi-random search
-    narrows in on the best region, and Optax then follows the gradient. Trials that diverge are
+    narrows in on the best region, and Optax then follows the gradient. If points around its end
+    show that the gradient was zero or misleading, it goes on by sampling. Trials that fail are
     discarded. The result is never worse than the start, which is the loop's own values, moved
     inside the bounds if need be. Ctrl-C raises `Interrupted`, which holds the best so far.
 
@@ -101,7 +103,7 @@ def tune(
         worst: Take the mean over only this share of the scenarios, the costliest. 0 takes one.
         limits: Upper limits on other metrics, which hold in every scenario. `fn` then returns a
             dict of them and `"cost"`. A start that breaks them is no bar to a costlier result.
-        steps: How many gradient steps to take.
+        steps: How many gradient steps to take, and the most rounds of sampling.
         search: The points in each of the search's four rounds: 256 for up to 8 numbers, else none.
         starts: How many descents to make in one batch, from the start and from the best points:
             4 after a search, else 1. Without a search the others begin at quasi-random points.
@@ -166,8 +168,17 @@ def tune(
                 note(_evaluated(staged, low + draws * (high - low)))
             # The search may have settled on a plateau, so the user's own start is followed too.
             origins = leaders.best(max(starts - 1, 1)).best(starts, start)
+            optimizer = optimizer or adam(steps, box.spans)
+            is_unmoved = np.ones(len(box.origin), bool)
             for trials in descent(partial(objective, numbers), origins, steps, optimizer):
+                is_unmoved &= (trials.points == origins.points[origins.is_finite]).all(0)
                 note(trials)
+            if steps and leaders.is_finite[0]:
+                for trials in sampling(
+                    partial(_evaluated, staged), leaders.best(1), is_unmoved, steps
+                ):
+                    bar.total += 1
+                    note(trials)
         except KeyboardInterrupt:
             raise Interrupted(
                 result() if leaders.is_finite[0] and leaders.excess[0] <= 0 else None

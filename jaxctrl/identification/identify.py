@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from ..core.memory import require_memory
 from ..core.numbers import seconds
+from ..machine import require_memory
 from .model import Identified, Validation, columns
 from .regression import Fit, Record
 

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core.drawing import add_legend, draw_channels, panels
 from ..core.part import Matrix, Scalar, Vector
 from ..core.plant import DiscretePlant
+from ..plots.drawing import add_legend, draw_channels, panels
 from .sections import filtered, poles_of, realisation
 
 POOR_FIT = 70.0

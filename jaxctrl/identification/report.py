@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .files import Log
+from ..files.logs import Log
 from .model import Identified
 
 

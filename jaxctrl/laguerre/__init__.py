@@ -1,4 +1,4 @@
-"""Laguerre approximation, coefficient networks and predictive control."""
+"""Laguerre approximation and coefficient networks."""
 
 from .choice import best_pole, plot_error, smallest_basis, squared_error
 from .estimator import Estimator

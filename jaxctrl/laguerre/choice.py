@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.drawing import add_legend, panels
 from ..core.numbers import whole_number
 from ..plants.linear import Linear
+from ..plots.drawing import add_legend, panels
 from .basis import Laguerre, stable
 
 _MOST_FUNCTIONS = 200

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core.drawing import add_legend, panels
 from ..core.numbers import floats
+from ..plots.drawing import add_legend, panels
 from .basis import Coefficients, Laguerre, sampled
 from .family import Examples
 from .networks import outputs

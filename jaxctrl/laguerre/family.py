@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..compiler import scan
-from ..core.memory import require_memory
 from ..core.numbers import concrete, whole_number
 from ..core.part import Part, PerChannel, Vector
 from ..core.spectrum import exponential
+from ..machine import require_memory
 from ..plants.linear import Linear
 from .basis import Laguerre, expansion, stable
 

@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 from ..core.filter import Channels, ContinuousFilter, Filter
 from ..core.part import Vector
 from ..core.sample import Clock
-from ..core.state_space import held
+from ..linear.state_space import held
 from .basis import Laguerre
 from .discrete import DiscreteLaguerre
 

@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from ..core.numbers import floats, whole_number
-from ..core.progress import progress_bar
+from ..progress import progress_bar
 from .basis import sampled
 from .estimator import Encoding, Estimator, Guard
 from .family import Examples, Family

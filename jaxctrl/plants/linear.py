@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -9,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 from ..core.numbers import concrete, floats
 from ..core.part import Matrix, Vector
 from ..core.plant import Plant
+from ..linear.realisation import in_range
 
 
 class Linear(Plant):
@@ -34,7 +36,10 @@ class Linear(Plant):
 
     @classmethod
     def from_transfer_function(cls, num: ArrayLike | list, den: ArrayLike | list) -> "Linear":
-        """The strictly proper num(s) / den(s), highest powers first, in controllable form."""
+        """The strictly proper num(s) / den(s), highest powers first, in controllable form.
+
+        If its coefficients are beyond 10^±12, the states are scaled so that float32 can hold them.
+        """
         num, den = (_polynomial(coefficients) for coefficients in (num, den))
         if len(num) >= len(den):
             raise ValueError(
@@ -42,8 +47,11 @@ class Linear(Plant):
                 "plant must be strictly proper, so that its output does not depend on its input."
             )
         order = len(den) - 1
-        A = jnp.eye(order, k=-1).at[0].set(-den[1:] / den[0])
-        return cls(A, jnp.eye(order, 1), jnp.pad(num, (order - len(num), 0)) / den[0])
+        is_known = isinstance(num, np.ndarray) and isinstance(den, np.ndarray)
+        xp: Any = np if is_known else jnp
+        A = xp.vstack([-den[1:] / den[0], np.eye(order - 1, order)])
+        system = A, np.eye(order, 1), xp.pad(num, (order - len(num), 0))[None] / den[0]
+        return cls(*(in_range(*system) if is_known else system))
 
     @classmethod
     def from_control(cls, system: Any) -> "Linear":
@@ -53,7 +61,7 @@ class Linear(Plant):
         system = control.ss(system)
         if system.isdtime(strict=True) or np.any(system.D):
             raise ValueError("A linear plant must be in continuous time and strictly proper.")
-        return cls(system.A, system.B, system.C)
+        return cls(*in_range(system.A, system.B, system.C))
 
     @property
     def inputs(self) -> int:
@@ -68,9 +76,14 @@ class Linear(Plant):
         return self.C @ x
 
 
-def _polynomial(coefficients: ArrayLike | list) -> Float[Array, " length"]:
-    coefficients = jnp.atleast_1d(floats(coefficients))
-    if coefficients.ndim != 1:
-        raise ValueError(f"A polynomial is a list of numbers, not shape {coefficients.shape}.")
-    known = concrete(coefficients)
-    return coefficients if known is None else floats(known[np.argmax(known != 0) :])
+def _polynomial(coefficients: Any) -> Any:
+    """In NumPy's float64 and without leading zeros, unless it is being traced."""
+    is_traced = any(concrete(leaf) is None for leaf in jax.tree.leaves(coefficients))
+    array = (
+        jnp.atleast_1d(floats(coefficients))
+        if is_traced
+        else np.array(coefficients, float, ndmin=1)
+    )
+    if array.ndim != 1:
+        raise ValueError(f"A polynomial is a list of numbers, not shape {array.shape}.")
+    return array if is_traced else array[np.argmax(array != 0) :]

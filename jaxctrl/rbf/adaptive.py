@@ -11,13 +11,13 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from ..controllers import linearising
 from ..core.controller import ContinuousController, euler
-from ..core.drawing import add_legend, draw_channels, panels
 from ..core.numbers import norm
 from ..core.part import Matrix, PerChannel
 from ..core.paths import replace
 from ..core.plant import ControlAffine
 from ..core.sample import Sample
 from ..core.trajectory import Trajectory
+from ..plots.drawing import add_legend, draw_channels, panels
 from .basis import GaussianBasis
 from .laws import Adaptation, CompositeLaw, GradientLaw, Law, Lesson
 from .modifications import Weights
@@ -25,7 +25,7 @@ from .modifications import Weights
 Inputs = Float[Array, " inputs"]
 
 
-class Memory(NamedTuple):
+class AdaptiveState(NamedTuple):
     adaptation: Adaptation
     gain: PyTree = None
     """What the controller keeps about g."""
@@ -35,7 +35,8 @@ class Adaptive(ContinuousController):
     """A controller with an estimate Ŵᵀφ, whose weights follow a `law`.
 
     They start at `weights`, `(neurons, outputs)`, or else at zero. Each sample updates them before
-    it uses them. A run can record `"r"`, `"weights"`, `"weight_norm"` and `"estimate"`.
+    it uses them. A run can record `"r"`, `"weights"`, `"weight_norm"` and `"estimate"`. With
+    `anti_windup` they do not learn from an error on which a limit keeps the input from acting.
     """
 
     if TYPE_CHECKING:  # A checker takes an abstract field for an argument of `__init__`.
@@ -45,6 +46,7 @@ class Adaptive(ContinuousController):
         basis: eqx.AbstractVar[GaussianBasis]
         law: eqx.AbstractVar[Any]
     weights: Matrix | None = eqx.field(default=None, kw_only=True)
+    anti_windup: bool = eqx.field(default=True, static=True, kw_only=True)
 
     @abstractmethod
     def lesson(self, sample: Sample) -> Lesson:
@@ -66,29 +68,43 @@ class Adaptive(ContinuousController):
                 found = type(getattr(self, name)).__name__
                 raise TypeError(f"{type(self).__name__}.{name} cannot be a {found}.")
 
-    def init(self, sample: Sample) -> Memory:
+    def init(self, sample: Sample) -> AdaptiveState:
         self.require_channels(len(sample.reference()))
         gain, lesson = self.first_gain(sample), self.lesson(sample)
         shape = len(lesson.features), len(lesson.r)
         weights = jnp.zeros(shape) if self.weights is None else self.weights
         if weights.shape != shape:
             raise ValueError(f"weights must have shape {shape}, not {weights.shape}.")
-        return Memory(self._law.init(weights.T, lesson), gain)
+        return AdaptiveState(self._law.init(weights.T, lesson), gain)
 
-    def output(self, state: Memory, sample: Sample) -> Inputs:
+    def output(self, state: AdaptiveState, sample: Sample) -> Inputs:
         return self.control(self._estimate(state.adaptation.weights, sample), state.gain, sample)[0]
 
-    def derivative(self, state: Memory, sample: Sample) -> Memory:
+    def derivative(self, state: AdaptiveState, sample: Sample) -> AdaptiveState:
         _, rate = self.control(self._estimate(state.adaptation.weights, sample), state.gain, sample)
-        return Memory(self._law.derivative(state.adaptation, self.lesson(sample)), rate)
+        lesson, rate = self._within_limits(self.lesson(sample), rate)
+        return AdaptiveState(self._law.derivative(state.adaptation, lesson), rate)
 
-    def step(self, state: Memory, sample: Sample) -> tuple[Inputs, Memory]:
+    def step(self, state: AdaptiveState, sample: Sample) -> tuple[Inputs, AdaptiveState]:
         lesson = self.lesson(sample)
-        adaptation = self._law.step(state.adaptation, lesson)
+        adaptation = self._law.step(state.adaptation, self._within_limits(lesson, None)[0])
         u, rate = self.control(adaptation.weights @ lesson.features, state.gain, sample)
-        return u, Memory(adaptation, self.next_gain(state.gain, rate, sample))
+        rate = self._within_limits(lesson, rate)[1]
+        return u, AdaptiveState(adaptation, self.next_gain(state.gain, rate, sample))
 
-    def signals(self, state: Memory, sample: Sample) -> dict[str, Array]:
+    def shortfall(self, lesson: Lesson) -> Array:
+        """What the limits have cut, in the direction in which it changes `lesson.r`."""
+        return -lesson.sample.cut if lesson.gain is None else -lesson.gain @ lesson.sample.cut
+
+    def _within_limits(self, lesson: Lesson, rate: PyTree) -> tuple[Lesson, PyTree]:
+        """The lesson and the rate of what is kept about g, without what a limit has caused."""
+        if not (self.anti_windup and lesson.sample.is_limited):
+            return lesson, rate
+        is_held = self.shortfall(lesson) * lesson.r > 0
+        rate = jax.tree.map(lambda x: jnp.where(is_held.any(), 0, x), rate)
+        return lesson._replace(r=jnp.where(is_held, 0, lesson.r)), rate
+
+    def signals(self, state: AdaptiveState, sample: Sample) -> dict[str, Array]:
         weights = state.adaptation.weights
         signals = {"weights": weights.T, "weight_norm": norm(weights)}
         return signals | {"r": self.lesson(sample).r, "estimate": self._estimate(weights, sample)}
@@ -171,10 +187,10 @@ class RBFAdaptive(Adaptive):
         u = linearising.inverted(self.model, self.Kv * r + drift - estimate, gain, sample)
         return u, jax.tree.map(jnp.zeros_like, gain)
 
-    def output(self, state: Memory, sample: Sample) -> Inputs:
+    def output(self, state: AdaptiveState, sample: Sample) -> Inputs:
         return super().output(state._replace(gain=linearising.first_if_square(state.gain)), sample)
 
-    def is_singular(self, state: Memory, sample: Sample) -> Any:
+    def is_singular(self, state: AdaptiveState, sample: Sample) -> Any:
         return linearising.has_lost_rank(self.model, state.gain, sample)
 
     def lyapunov(

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core.memory import require_memory
 from ..core.numbers import concrete, floats, seconds, whole_number
 from ..core.part import Part
 from ..core.signal import SignalLike, value_at
 from ..core.trajectory import Trajectory
+from ..machine import require_memory
 
 # Widths as multiples of the spacing of the centres. Dynamics vary less along the derivatives.
 _WIDTH, _DERIVATIVE_WIDTH = 0.7, 1.7
@@ -102,6 +102,12 @@ class GaussianBasis(Part):
         basis = cls.halton(middle - half, middle + half, count)
         factors = np.where(np.arange(len(half)) < positions, _WIDTH, _DERIVATIVE_WIDTH)
         return cls(basis.centres, factors * basis.widths, normalised=True)
+
+    @property
+    def reach(self) -> Float[Array, " inputs"]:
+        """Half the range of the centres along each input, or else their width: a scale for it."""
+        half = jnp.ptp(self.centres, axis=0) / 2
+        return jnp.where(half > 0, half, jnp.mean(self.widths))
 
     def __call__(self, x: Float[ArrayLike, " inputs"]) -> Float[Array, " neurons"]:
         x = jnp.atleast_1d(floats(x))

@@ -9,13 +9,13 @@ import pandas
 from matplotlib import pyplot
 from matplotlib.colors import LogNorm
 
-from ..core.drawing import add_legend
 from ..core.paths import replace
 from ..core.simulate import simulate
 from ..experiments.sweep import sweep
 from ..experiments.tune import tune
 from ..laguerre import train
 from ..plants import VanDerPol
+from ..plots.drawing import add_legend
 from . import arm, laguerre, oscillator
 
 

@@ -9,7 +9,7 @@ from ..core.plant import Plant
 from ..filters import Disturbance
 from ..laguerre.basis import Laguerre
 from ..laguerre.family import Family
-from ..laguerre.mpc import LaguerreMPC
+from ..mpc.controller import LaguerreMPC
 from ..plants import Linear
 from ..references import Step
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..cells.cell_model import CellModel
-from ..controllers.fixed_point import FixedPoint
+from ..cells.fixed_point import FixedPoint
 from ..controllers.model_based import ComputedTorque, SlidingMode
 from ..core.controller import Controller
 from ..core.loop import Loop

@@ -98,7 +98,7 @@ except jc.Interrupted as stop:
     # Slow batches, so that the signals arrive in the middle however fast the machine is.
     slow = """
 import signal, time
-from jaxctrl.experiments.store import Store
+from jaxctrl.files.store import Store
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 add = Store.add
 Store.add = lambda *arguments: (time.sleep(0.3), add(*arguments))

@@ -1,11 +1,9 @@
 """A step in terms of the operations that have a rule, or the reason why there is none."""
 
 import linecache
-import sysconfig
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ...origin import is_users_file
 from .. import plain
 from ..program import Operation, Program, Value, Writer, from_jaxpr, scan_counts, shapes
 from . import random
@@ -45,9 +44,8 @@ class UnprintableError(Exception):
 
     def __str__(self) -> str:
         """The cause, with the innermost line of the user's own code that led to it."""
-        libraries = Path(__file__).parents[2], *map(sysconfig.get_path, ("purelib", "stdlib"))
         for frame in (frame for calls in self.tracebacks if calls for frame in calls.frames):
-            if not any(map(Path(frame.file_name).is_relative_to, libraries)):
+            if is_users_file(frame.file_name):
                 line = linecache.getline(frame.file_name, frame.line_num).strip()
                 place = f"{frame.file_name}:{frame.line_num}"
                 return f"{self.args[0]}, from {place}" + (line and f", `{line}`")

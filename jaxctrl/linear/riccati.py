@@ -15,6 +15,8 @@ System = tuple[Square, Tall, Square]
 
 # Each doubling squares the horizon's contraction, so these cover 2^48 samples.
 _DOUBLINGS = 48
+_IMPROVEMENTS = 30
+_UNSTABLE = 1e-3
 
 
 def discrete_gain(A: Square, B: Tall, Q: Square, R: Array) -> Float[Array, "inputs states"]:
@@ -73,11 +75,50 @@ def _gain(A: Square, B: Tall, P: Square, R: Array) -> Float[Array, "inputs state
 @jax.custom_jvp
 def _cost_to_go(A: Square, B: Tall, Q: Square) -> Square:
     """The P with which xᵀPx is the least Σ xᵀQx + uᵀu."""
+    P = _doubled(A, B, Q)
+    is_stable = log_radius(A - B @ _gain(A, B, P, jnp.eye(B.shape[1]))) < _UNSTABLE
+    # The doubling never sees an unstable mode that costs nothing, so it leaves that unstable.
+    return lax.while_loop(
+        lambda x: ~x[0], lambda _: (True, _stabilising(A, B, Q, P)), (is_stable, P)
+    )[1]
+
+
+def _doubled(A: Square, B: Tall, Q: Square) -> Square:
     sizes = jnp.sqrt(abs(Q.diagonal()))
     unit = jnp.where(sizes > 0, sizes, 1)
     weights, directions = jnp.linalg.eigh(Q / jnp.outer(unit, unit))
     E = cost_root(A, B, root(weights)[:, None] * directions.T * sizes)
     return E.T @ E
+
+
+def _stabilising(A: Square, B: Tall, Q: Square, fallback: Square) -> Square:
+    """Hewer's iteration, from the gain for a Q that weighs every state that the inputs move."""
+
+    def spread(reach: Square, _: None) -> tuple[Square, None]:
+        return B @ B.T + (A - jnp.eye(len(A))) @ reach @ (A - jnp.eye(len(A))).T / pace**2, None
+
+    # These weights make the start about as fast as the plant, whatever the units of its states.
+    pace = jnp.exp(log_radius(A - jnp.eye(len(A))))
+    reach = lax.scan(spread, B @ B.T, length=len(A) - 1)[0].diagonal()
+    start = _doubled(A, B, Q + jnp.diag(jnp.where(reach > 0, pace**2 / reach, 0)))
+
+    def improved(_: Array, P: Square) -> Square:
+        K = _gain(A, B, P, jnp.eye(B.shape[1]))
+        better = _summed_over_time(A - B @ K, Q + K.T @ K)
+        return jnp.where(jnp.isfinite(better).all(), better, P)
+
+    P = lax.fori_loop(0, _IMPROVEMENTS, improved, start)
+    return jnp.where(jnp.isfinite(P).all(), P, fallback)
+
+
+def _summed_over_time(A: Square, cost: Square) -> Square:
+    """Σ (Aᵏ)ᵀ `cost` Aᵏ, which is linear in the cost."""
+
+    def add_later_steps(total: Square, power: Square) -> tuple[Square, None]:
+        return total + power.T @ total @ power, None
+
+    powers = lax.scan(lambda power, _: (power @ power, power), A, length=_DOUBLINGS)[1]
+    return lax.scan(add_later_steps, cost, powers)[0]
 
 
 @_cost_to_go.defjvp
@@ -90,8 +131,4 @@ def _cost_to_go_changes(system: System, changes: System) -> tuple[Square, Square
     def one_step(A: Square, B: Tall, Q: Square) -> Square:
         return (Q + Q.T) / 2 + (A - B @ K).T @ P @ (A - B @ K)
 
-    def add_later_steps(total: Square, power: Square) -> tuple[Square, None]:
-        return total + power.T @ total @ power, None
-
-    powers = lax.scan(lambda power, _: (power @ power, power), A - B @ K, length=_DOUBLINGS)[1]
-    return P, lax.scan(add_later_steps, jax.jvp(one_step, system, changes)[1], powers)[0]
+    return P, _summed_over_time(A - B @ K, jax.jvp(one_step, system, changes)[1])

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxctrl as jc
-from jaxctrl.core.equilibrium import equilibrium
+from jaxctrl.linear.equilibrium import equilibrium
 
 
 def quadrotor(t, x, u, p):

@@ -1,7 +1,7 @@
 """Linear analysis of a plant or a whole loop, by autodiff."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,29 +11,24 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Complex
 
-from ..core.equilibrium import equilibrium
+from ..core.closures import up_to_date
 from ..core.filter import Filter
 from ..core.loop import Loop
-from ..core.numbers import concrete, floats
+from ..core.numbers import concrete, floats, in_full_precision
+from ..core.part import partitioned
 from ..core.paths import replace
 from ..core.plant import DiscretePlant, Plant
 from ..core.spectrum import eigenvalues
-from ..core.state_space import StateSpace, state_space
 from ..core.trajectory import Trajectory
 from ..core.wiring import Instant
 from ..filters import Quantiser
+from .equilibrium import equilibrium
+from .invariance import is_invariant
+from .margins import Margins, margins
+from .state_space import StateSpace, state_space
 
 # A sample number by which every part has got over its start.
 _LATE = 1_000_003
-
-
-class Margins(NamedTuple):
-    """The gain margin as a factor and the phase margin in degrees, with frequencies in rad/s."""
-
-    gain: float
-    phase: float
-    phase_crossover: float
-    gain_crossover: float
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -90,26 +85,12 @@ class Linearisation:
         """The smallest margins at one input of a loop, the others closed.
 
         They mean little unless the loop `is_stable`. A gain margin below 1 is how far the gain may
-        fall. This needs python-control.
+        fall.
         """
-        import control
-
         if not self.is_loop or self.dt is None:
             raise TypeError("Margins belong to a loop. Linearise the Loop, not its plant.")
-        omega = np.pi / self.dt * np.append(0, np.geomspace(1e-7, 1, 3000))
-        # Through the closed loop, the response is finite even on an integrator's pole.
-        closed = dataclasses.replace(self, A=self.A - self.B @ self.C).response(omega)
-        returned = closed[:, channel, channel]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            gain = returned / (1 - returned)
-        inner = control.frd(gain[1:-1], omega[1:-1], smooth=True)
-        factor, degrees, _, at_phase, at_gain, _ = control.stability_margins(inner)
-        # The phase can be −180° at rest too, as for an unstable plant, or at the Nyquist limit.
-        for end in (0, -1):
-            size = -gain[end].real
-            if 1e-12 < size < 1e8 and abs(np.log(size)) < abs(np.log(factor)):
-                factor, at_phase = 1 / size, omega[end]
-        return Margins(*map(float, (factor, degrees, at_phase, at_gain)))
+        A, B, C = (np.asarray(matrix, float) for matrix in (self.A, self.B, self.C))
+        return margins(A, B, C, channel, self.dt)
 
     def to_control(self) -> Any:
         """The same system in python-control, for Bode and Nyquist plots and the rest."""
@@ -136,7 +117,13 @@ def linearise(
         if u is not None:
             raise TypeError("A loop chooses its own input. Give `x` or `after`, not `u`.")
         loop = system if x is None else replace(system, {"plant.x0": x})
-        matrices, cut = _broken_at_input(loop, after)
+        with up_to_date(partitioned(loop)[1]):
+            matrices, cut, is_steady = _broken_at_input(loop, after)
+        if (known := concrete(is_steady)) is not None and not known:
+            raise ValueError(
+                "This loop's law changes from one sample to the next, so no one sample shows "
+                "whether it is stable. Linearise a loop at the law's own rate, or a `frozen` one."
+            )
         if (known := concrete(cut)) is not None and known.any():
             raise ValueError(
                 "The actuator is at a limit here, so the loop is open. Linearise at a steady "
@@ -152,11 +139,12 @@ def linearise(
 
 
 @eqx.filter_jit
-def _broken_at_input(loop: Loop, after: Trajectory | None) -> tuple[StateSpace, Array]:
-    """The loop gain, and what the actuator's limits cut from the input."""
+@in_full_precision
+def _broken_at_input(loop: Loop, after: Trajectory | None) -> tuple[StateSpace, Array, Array]:
+    """The loop gain, what the limits cut from the input, and whether all samples are alike."""
 
     def is_left_out(stage: Filter) -> bool:
-        return stage.is_disturbance or isinstance(stage, Quantiser)  # Its derivative is zero.
+        return stage.is_disturbance or isinstance(stage, Quantiser)
 
     def calm(chain: Any, states: Any) -> tuple[Any, ...]:
         return tuple(x for stage, x in zip(chain, states, strict=True) if not is_left_out(stage))
@@ -172,7 +160,7 @@ def _broken_at_input(loop: Loop, after: Trajectory | None) -> tuple[StateSpace, 
         side: calm(getattr(loop, side), getattr(loop, side)) for side in ("sensor", "actuator")
     }
     now = Instant(replace(loop, chains), jnp.int32(_LATE), t, None)
-    numbers, others = eqx.partition(now.initial_state(earlier), eqx.is_inexact_array)
+    numbers, others = eqx.partition(first := now.initial_state(earlier), eqx.is_inexact_array)
     start, unravel = ravel_pytree(numbers)
 
     def sample(vector: Array, u: Any) -> tuple[tuple[Array, Array], Array]:
@@ -190,4 +178,7 @@ def _broken_at_input(loop: Loop, after: Trajectory | None) -> tuple[StateSpace, 
     # A part's state that never changes, such as an integral without a gain, is no mode of the loop.
     is_constant = (jnp.eye(len(A)) == A).all(1) & (B == 0).all(1)
     is_idle = is_constant & (jnp.arange(len(A)) >= len(numbers.x))
-    return StateSpace(jnp.where(is_idle[:, None], 0, A), B, -C), cut
+    # Under a transformation nothing can be refused, and NaN poles are not stable.
+    is_steady = jnp.asarray(is_invariant(now, first))
+    A = jnp.where(is_steady, jnp.where(is_idle[:, None], 0, A), jnp.nan)
+    return StateSpace(A, B, -C), cut, is_steady

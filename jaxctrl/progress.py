@@ -1,5 +1,7 @@
 """Progress bars, in a terminal or a notebook."""
 
+import os
+import sys
 import warnings
 from typing import Any
 
@@ -9,4 +11,6 @@ def progress_bar(total: int, description: str, unit: str, shown: bool) -> Any:
     with warnings.catch_warnings(action="ignore"):
         from tqdm.auto import tqdm
 
-    return tqdm(total=total, desc=description, unit=unit, leave=False, disable=not shown)
+    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    is_shown = shown and is_watched and os.environ.get("TQDM_DISABLE", "") in ("", "0")
+    return tqdm(total=total, desc=description, unit=unit, leave=False, disable=not is_shown)

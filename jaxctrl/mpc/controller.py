@@ -8,15 +8,15 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from ..controllers.operating_point import checked
 from ..core.controller import Controller
-from ..core.equilibrium import equilibrium
-from ..core.numbers import concrete, whole_number
+from ..core.numbers import concrete, in_full_precision, whole_number
 from ..core.part import Scalar, Vector
 from ..core.plant import Plant
 from ..core.sample import Sample
-from ..core.state_space import state_space
-from .discrete import DiscreteLaguerre
+from ..laguerre.discrete import DiscreteLaguerre
+from ..linear.equilibrium import equilibrium
+from ..linear.operating_point import checked
+from ..linear.state_space import state_space
 from .prediction import Cost, Prediction, lengths
 from .quadratic import nearest
 
@@ -31,7 +31,7 @@ _STRETCHES = 3
 _UNLIMITED = 1e15
 
 
-class Memory(NamedTuple):
+class MPCState(NamedTuple):
     estimate: Float[Array, " augmented"]
     """(Δx, y), as predicted for this sample if the last input was not cut."""
     u: Float[Array, " inputs"]
@@ -91,13 +91,14 @@ class LaguerreMPC(Controller):
                 "Choose another `x_eq`."
             )
 
+    @in_full_precision
     def gain(self, dt: float, tracked: int | None = None) -> Float[Array, "inputs augmented"]:
         """The K of Δu = −K (Δx, y − r) while no limit binds. By default all outputs are tracked."""
         prediction = self._prediction(dt)
         factor, pull = self._cost(prediction, tracked or prediction.free.shape[1])
         return prediction.moves[0] @ solve_triangular(factor, pull)
 
-    def init(self, sample: Sample) -> Memory:
+    def init(self, sample: Sample) -> MPCState:
         A, B, _, free, *_ = self._prediction(sample.dt)
         counts = dict.fromkeys(("R", "u_min", "u_max", "u_rate"), B.shape[1])
         counts |= {"Q": len(sample.reference()), "y_min": len(sample.y), "y_max": len(sample.y)}
@@ -111,9 +112,9 @@ class LaguerreMPC(Controller):
                     f"LaguerreMPC.{name} has shape {value.shape} for {count} channel(s)."
                 )
         u = jnp.clip(jnp.broadcast_to(sample.applied, B.shape[1]), self.u_min, self.u_max)
-        return Memory(jnp.pad(sample.y, (len(A) - len(sample.y), 0)), u)
+        return MPCState(jnp.pad(sample.y, (len(A) - len(sample.y), 0)), u)
 
-    def step(self, state: Memory, sample: Sample) -> tuple[Float[Array, " inputs"], Memory]:
+    def step(self, state: MPCState, sample: Sample) -> tuple[Float[Array, " inputs"], MPCState]:
         reference, outputs = sample.reference(), len(sample.y)
         prediction = self._prediction(sample.dt)
         estimate = state.estimate + prediction.B @ sample.cut
@@ -132,9 +133,10 @@ class LaguerreMPC(Controller):
 
         reach = self.u_rate * sample.dt
         u = jnp.clip(last + jnp.clip(move, -reach, reach), self.u_min, self.u_max)
-        return u, Memory(prediction.A @ estimate + prediction.B @ (u - last), u)
+        return u, MPCState(prediction.A @ estimate + prediction.B @ (u - last), u)
 
     @eqx.filter_jit
+    @in_full_precision
     def _prediction(self, dt: float) -> Prediction:
         model = state_space(self.model, *equilibrium(self.model, self.x_eq, self.u_eq), dt)
         functions = DiscreteLaguerre(self.order, self.pole)(self.horizon)

@@ -11,9 +11,9 @@ import jax.core
 import numpy as np
 from jaxtyping import Array, Bool
 
-from ..core.equilibrium import equilibrium, is_still
 from ..core.plant import Plant
-from ..core.state_space import StateSpace, state_space
+from .equilibrium import equilibrium, is_still
+from .state_space import StateSpace, state_space
 
 _REMEDY = "Give `x_eq`: `trim(model, y).x` is the state that rests at the output y."
 

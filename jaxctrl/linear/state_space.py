@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..core.numbers import in_full_precision
+from ..core.plant import DiscretePlant, Plant
+from ..core.spectrum import exponential
 from .equilibrium import at_start, drift
-from .plant import DiscretePlant, Plant
-from .spectrum import exponential
 
 
 class StateSpace(NamedTuple):
@@ -18,6 +19,7 @@ class StateSpace(NamedTuple):
     C: Float[Array, "outputs states"]
 
 
+@in_full_precision
 def state_space(plant: Plant, x: Array, u: Array, dt: float | None = None) -> StateSpace:
     """The matrices at (x, u) and t = 0: for an input held over `dt`, or else as rates of change."""
     is_sampled = False

@@ -99,8 +99,8 @@ def test_bad_files_get_a_clear_error(loop, tmp_path):
         jc.load(forged(path, version=2))
     for kind, module, name in (
         ("code", "os", "getcwd"),
-        ("solver", "jaxctrl.storage", "Path"),
-        ("code", "jaxctrl.storage", "save"),
+        ("solver", "jaxctrl.files.saving", "Path"),
+        ("code", "jaxctrl.files.saving", "save"),
     ):
         with pytest.raises(ValueError, match="holds no code"):
             jc.load(forged(path, value={"kind": kind, "module": module, "name": name}))

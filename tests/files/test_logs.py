@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxctrl.identification.files import read_log
+from jaxctrl.files.logs import read_log
 
 ROWS = [(0.5 * k, 1200.25 + 100 * (k % 3), -0.125 * k * (-1) ** k) for k in range(12)]
 HEADER = "Time,Flow (L/min),Temp °C"

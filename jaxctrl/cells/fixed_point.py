@@ -2,12 +2,12 @@
 
 import jax.numpy as jnp
 
-from ..cells.rotation import Rotation
+from ..controllers.inverse_model import Joints, Observation
+from ..controllers.model_based import Errors, ModelBased, ModelBasedState, three_poles
 from ..core.part import PerChannel, Scalar
 from ..core.sample import Sample
 from ..filters import Delay
-from .inverse_model import Joints, Observation
-from .model_based import Errors, Memory, ModelBased, three_poles
+from .rotation import Rotation
 
 # Far above the accelerations, a larger radius changes nothing.
 _RADIUS_MARGIN = 1e3
@@ -36,12 +36,14 @@ class FixedPoint(ModelBased):
     def feedback(self, errors: Errors) -> Joints:
         return three_poles(self.Lambda, errors)
 
-    def init(self, sample: Sample) -> Memory:
+    def init(self, sample: Sample) -> ModelBasedState:
         state = super().init(sample)
         age = 1 + sample.sensor_delay + sample.actuator_delay
         return state._replace(commands=Delay(age).init(state.integral))
 
-    def _adapted(self, desired: Joints, state: Memory, seen: Observation) -> tuple[Joints, Memory]:
+    def _adapted(
+        self, desired: Joints, state: ModelBasedState, seen: Observation
+    ) -> tuple[Joints, ModelBasedState]:
         age, observed = len(state.commands), seen.acceleration
         cause = state.commands[0]
         radius = _RADIUS_MARGIN * (1 + sum(abs(x).sum() for x in (cause, observed, desired)))

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .bounds import in_bounds
-from .numbers import concrete, floats
-from .plant import DiscretePlant, Plant
+from ..core.bounds import in_bounds
+from ..core.numbers import concrete, floats, in_full_precision
+from ..core.plant import DiscretePlant, Plant
 
 States = Float[Array, " states"]
 Inputs = Float[Array, " inputs"]
@@ -104,11 +104,13 @@ def input_count(plant: Plant, u: Array | None = None) -> int:
 
 
 @eqx.filter_jit
+@in_full_precision
 def _holding(plant: Plant, x: States, inputs: int) -> Inputs:
     return _root(drift, (plant, x), jnp.zeros(inputs), _equations_alike)
 
 
 @eqx.filter_jit
+@in_full_precision
 def _trimmed(plant: Plant, y: Array, inputs: int) -> tuple[Equilibrium, Bool[Array, ""]]:
     states = jnp.size(plant.x0)
 

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from ..controllers.riccati import cost_root
 from ..core.numbers import root
 from ..core.spectrum import log_radius
-from ..core.state_space import StateSpace
+from ..linear.riccati import cost_root
+from ..linear.state_space import StateSpace
 
 # An unstable model is only predicted until it has grown this much. More would cost all digits.
 _MOST_GROWTH = 100.0

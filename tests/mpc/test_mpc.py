@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, signal
 
 import jaxctrl as jc
-from jaxctrl.laguerre import mpc
-from jaxctrl.laguerre.quadratic import nearest
+from jaxctrl.mpc import controller as mpc
+from jaxctrl.mpc.quadratic import nearest
 from jaxctrl.studies import laguerre as study
 from parts import finite_difference
 

@@ -1,0 +1,1 @@
+"""Saved work, the stores of sweeps, and logs."""

@@ -1,0 +1,93 @@
+"""Gain and phase margins of a sampled loop, from its poles.
+
+With the loop opened at one input, 1 + L(z) is the product of z − p over the closed loop's poles,
+divided by that over the open loop's. That makes L cheap at any frequency, and the poles also show
+where it changes fast, so that no crossing falls between two frequencies of the search.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Complex, Float
+
+Angles = Float[np.ndarray, " angles"]
+"""Frequencies, in radians for each sample."""
+
+# Beyond these a loop gain is taken for zero or for infinite, where it has no phase.
+_SMALLEST, _LARGEST = 1e-11, 1e8
+_BISECTIONS = 52
+
+
+class Margins(NamedTuple):
+    """The gain margin as a factor and the phase margin in degrees, with frequencies in rad/s."""
+
+    gain: float
+    phase: float
+    phase_crossover: float
+    gain_crossover: float
+
+
+def margins(A: np.ndarray, B: np.ndarray, C: np.ndarray, channel: int, dt: float) -> Margins:
+    """The smallest margins of L = C (z − A)⁻¹ B at one input, with the others closed."""
+    # Poles crowd around z = 1, where only their distance from it keeps its digits.
+    closed = A - np.eye(len(A)) - B @ C
+    opened = closed + np.outer(B[:, channel], C[channel])
+    kept = _in_the_loop(opened, B[:, channel], C[channel])
+    poles = [np.sort_complex(np.linalg.eigvals(x[np.ix_(kept, kept)])) for x in (closed, opened)]
+
+    def gain(angles: Angles) -> Complex[np.ndarray, " angles"]:
+        offset, logarithm = np.expm1(1j * angles), np.zeros(len(angles), complex)
+        with np.errstate(all="ignore"):
+            for of_closed, of_opened in zip(*poles, strict=True):
+                ratio = (offset - of_closed) / (offset - of_opened)
+                logarithm += np.log(ratio) if of_closed != of_opened else 0
+            return np.expm1(logarithm)
+
+    angles = _search_grid(np.concatenate(poles))
+    # The phase can be −180° at rest too, as for an unstable plant, or at the Nyquist limit.
+    real = np.r_[0, np.pi, _crossings(lambda x: gain(x).imag, angles)]
+    sizes = np.nan_to_num(-gain(real).real)
+    is_opposed = (sizes > _SMALLEST) & (sizes < _LARGEST) & (abs(gain(real).imag) < 1e-3 * sizes)
+    factors, real = np.append(1 / sizes[is_opposed], np.inf), np.append(real[is_opposed], np.nan)
+    unit = _crossings(lambda x: abs(gain(x)) - 1, angles)
+    degrees, unit = np.append(np.angle(-gain(unit), deg=True), np.inf), np.append(unit, np.nan)
+    i, j = abs(np.log(factors)).argmin(), abs(degrees).argmin()
+    return Margins(*map(float, (factors[i], degrees[j], real[i] / dt, unit[j] / dt)))
+
+
+def _in_the_loop(A: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    """The states on some chain of nonzero entries from the input to the output."""
+
+    def reached(links: np.ndarray, start: np.ndarray) -> np.ndarray:
+        found = fresh = start != 0
+        while fresh.any():
+            fresh = links[:, fresh].any(1) & ~found
+            found = found | fresh
+        return found
+
+    return reached(A != 0, b) & reached(A.T != 0, c)
+
+
+def _search_grid(offsets: Complex[np.ndarray, " poles"]) -> Angles:
+    """Even steps for delays, logarithmic ones for lags, and fine ones around each resonance."""
+    even = np.linspace(0, np.pi, 4 * len(offsets) + 64)
+    centres, widths = abs(np.angle(1 + offsets)), abs(abs(1 + offsets) - 1)
+    is_sharp = (widths < 0.05 * centres) & (widths < 2 * even[1]) & (offsets.imag > 0)
+    steps = np.r_[0.3, 2.0 ** np.arange(20)]
+    distances = np.minimum(np.outer(widths[is_sharp] + 1e-13, steps), even[1])
+    near = centres[is_sharp, None] + np.c_[-distances, distances]
+    angles = np.unique(np.r_[even, np.geomspace(1e-9, np.pi, 2000), near.ravel()])
+    return angles[(angles > 0) & (angles < np.pi)]
+
+
+def _crossings(function: Callable[[Angles], np.ndarray], angles: Angles) -> Angles:
+    """Where a function changes its sign between two neighbours."""
+    signs = np.sign(function(angles))
+    before = np.flatnonzero(signs[:-1] * signs[1:] < 0)
+    low, high = angles[before], angles[before + 1]
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        is_before = np.sign(function(middle)) == signs[before]
+        low, high = np.where(is_before, middle, low), np.where(is_before, high, middle)
+    return low
