@@ -1,5 +1,6 @@
 import gc
 import os
+import tempfile
 from pathlib import Path
 
 import jax
@@ -10,6 +11,8 @@ from hypothesis import HealthCheck, settings
 import jaxctrl as jc
 
 jax.config.update("jax_enable_x64", True)
+_cache = tempfile.TemporaryDirectory()  # The tests compile their own loops, and leave none behind.
+os.environ["JAXCTRL_CACHE"] = _cache.name
 matplotlib.use("Agg")
 # JAX's caches hold millions of objects, and scanning them would take a tenth of the time.
 gc.set_threshold(200_000, 50, 100)
@@ -43,6 +46,12 @@ def loop():
     plant = jc.plants.VanDerPol(x0=(0.1, 2.0))
     controller = jc.SlidingMode(jc.plants.VanDerPol(k=140), Lambda=5, K=20, w=0.5)
     return jc.Loop(plant, controller, jc.Sine(0.5, 4, 0.1), 1e-3, actuator=[jc.LowPass(200)])
+
+
+@pytest.fixture
+def fragile(loop):
+    """That loop with one step in each sample, so that a huge gain makes it overflow."""
+    return jc.replace(loop, {"substeps": 1})
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ class Correction(Rule):
     Attributes:
         rate: The residual and the features pass twice through a `LowPass` of this rate, which
             takes the noise out of the differenced velocity. The default is twice the grid's own
-            frequency: the root of its range of accelerations over its range of positions.
+            frequency: the largest ratio of the range of a rate to that of what it changes.
         forgetting: The weight that old data keep at each update.
         every: The samples between updates, in place of an `interval`.
         interval: The seconds between updates: by default 0.2 over the grid's frequency.
@@ -85,8 +85,8 @@ class Correction(Rule):
     def suited_to(self, cells: RotationCells) -> "Correction":
         if self.rate is not None and self.interval is not None:
             return self
-        positions, _, accelerations = (cells.grid.high - cells.grid.low).reshape(3, -1)
-        frequency = lax.stop_gradient(jnp.sqrt(accelerations / positions).max())
+        ranges = (cells.grid.high - cells.grid.low).reshape(3, -1)
+        frequency = lax.stop_gradient((ranges[1:] / ranges[:-1]).max())
         rate = _RATE * frequency if self.rate is None else self.rate
         interval = _INTERVAL / frequency if self.interval is None else self.interval
         return dataclasses.replace(self, rate=rate, interval=interval)

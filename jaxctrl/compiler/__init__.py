@@ -13,6 +13,7 @@ prints that step as C.
 | `c/` | The scalar program as C, and its compilation |
 | `kernel`, `plain` | The two ways to run: that C, or a real `lax.scan` |
 | `lowering`, `explanation` | The choice between them, and its reason for the user |
+| `marks` | A note that stays with some arrays under every transformation |
 | `rounding` | How finely a loop computes |
 | `folding` | Costs added up inside the loop, so that no trajectory is stored |
 | `staging` | Whole functions, traced on every call and compiled once |

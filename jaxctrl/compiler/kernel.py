@@ -2,8 +2,8 @@
 
 import hashlib
 from functools import cached_property
-from importlib.resources import files
 from math import ceil, prod
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -144,7 +144,7 @@ class Kernel:
 
 
 def _header(name: str) -> str:
-    return (files(__package__) / "c" / name).read_text()
+    return (Path(__file__).parent / "c" / name).read_text()
 
 
 def _is_key(array: Any) -> bool:

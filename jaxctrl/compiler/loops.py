@@ -43,9 +43,9 @@ def scan(
         carry, rows = jax.lax.scan(step, carry, jnp.arange(length, dtype=jnp.int32))
         kept = jax.tree.broadcast(saved, rows)
         return carry, jax.tree.map(lambda row, steps: row[np.asarray(steps, int)], rows, kept)
-    saved = jax.tree.leaves(jax.tree.broadcast(saved, traced.result[1]))
+    ranges = jax.tree.leaves(jax.tree.broadcast(saved, traced.result[1]))
     prelude, body = hoisted(traced.program, len(traced.captured))
-    loop = Scan(body, length, tuple(saved), (), native and is_printable(body), guarded)
+    loop = Scan(body, length, tuple(ranges), (), native and is_printable(body), guarded)
     results = with_rings(loop, [*prelude(*traced.captured), *jax.tree.leaves(carry)])
     return jax.tree.unflatten(jax.tree.structure(traced.result), results)
 

@@ -68,7 +68,8 @@ class Program:
     def pasted(self, *arguments: Any) -> list[Any]:
         """Evaluate the program directly under `trace`, which then copies it without JAX's help.
 
-        This is some twenty times quicker than a call, but no transformation may come between.
+        This is some twenty times quicker than a call, but no transformation may come between,
+        and the program may have no side effect.
         """
         return _paste_p.bind(*arguments, program=self)
 

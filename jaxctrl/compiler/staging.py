@@ -20,6 +20,7 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import PyTree
 
 from .folding import folded
+from .marks import mark_p
 from .primitive import Scan, scan_p
 from .program import Program, Value, shapes, size_in_bytes, trace
 
@@ -130,7 +131,8 @@ def _hashable(params: dict[str, Any]) -> Hashable:
 
 @lru_cache(maxsize=_REMEMBERED)
 def _optimised(source: _Fingerprinted) -> tuple[Program, list[Any]]:
-    return folded(source.program)
+    bare = source.program.rewritten(lambda _, op: op.inputs if op.primitive is mark_p else None)
+    return folded(bare)
 
 
 @lru_cache(maxsize=_REMEMBERED)

@@ -50,6 +50,13 @@ class LQR(ContinuousController):
                     f"Where LQR linearises its model, no input reaches the states {lost}, and "
                     "they do not settle by themselves. Choose another `x_eq`, or set their Q to 0."
                 )
+        if local is not None and Q is not None and R is not None:
+            _require_stabilisable(
+                local.system.A,
+                local.system.B,
+                Q,
+                isinstance(self.model, DiscretePlant) and self.model.dt,
+            )
 
     def gain(self, dt: float | None = None) -> Float[Array, "inputs states"]:
         """The K of u = −K x: for samples every `dt`, or else for continuous time."""
@@ -108,6 +115,28 @@ class _Design(NamedTuple):
             share = inverse @ lag[:tracked]
             push, motion = push + share @ sample.reference(order), steady @ share - lag
         return u + push - self.gain @ (sample.y - x)
+
+
+def _require_stabilisable(A: Any, B: Any, Q: np.ndarray, dt: float) -> None:
+    """Hautus's test, on the modes that grow. A and B are rates, over `dt` for a discrete plant."""
+    from scipy.linalg import matrix_balance
+
+    rounding = 100 * np.finfo(A.dtype).eps
+    A, (units, _) = matrix_balance(np.asarray(A, float), permute=False, separate=True)
+    B = np.asarray(B, float) / units[:, None]
+    size = np.linalg.norm(A) or 1
+    pushed = size * B / np.maximum(np.linalg.norm(B, axis=0), 1e-300)
+    for pole in np.linalg.eigvals(A):
+        growth = (abs(1 + dt * pole) - 1) / dt if dt else pole.real
+        pencil = np.c_[A - pole * np.eye(len(A)), pushed]
+        pencil /= np.maximum(np.linalg.norm(pencil, axis=1, keepdims=True), 1e-300)
+        directions, values, _ = np.linalg.svd(pencil)
+        is_weighted = Q.diagonal()[abs(directions[:, -1]) > 1e-6].any()
+        if growth > rounding**0.5 * size and values[-1] < rounding and is_weighted:
+            raise ValueError(
+                f"LQR cannot stabilise its model: no input acts on the mode that grows at "
+                f"{growth:.4g} per second. Add an input, or choose another `x_eq`."
+            )
 
 
 def as_matrix(weight: Any, size: int, label: str) -> Float[Array, "{size} {size}"]:

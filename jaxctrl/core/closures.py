@@ -7,6 +7,7 @@ reach by name, and a change starts a new edition, for which JAX traces everythin
 
 import dataclasses
 import hashlib
+import inspect
 import itertools
 import sys
 import weakref
@@ -127,8 +128,8 @@ def _reachable(node: Any, names: frozenset[str]) -> list[Any]:
         read = [node.__globals__.get(name) for name in sorted(names)]
         cells = [_contents(cell) for cell in node.__closure__ or ()]
         return [*read, *cells, node.__defaults__, node.__kwdefaults__]
-    if hasattr(node, "__wrapped__"):  # As by `jax.jit`.
-        return [node.__wrapped__]
+    if (wrapped := inspect.getattr_static(node, "__wrapped__", None)) is not None:  # By `jax.jit`.
+        return [wrapped]
     is_record = dataclasses.is_dataclass(node) or isinstance(node, SimpleNamespace)
     return (
         [type(node), getattr(node, "__dict__", None)] if is_record or _is_users(type(node)) else []

@@ -123,16 +123,16 @@ def _integrated(
     def settled(t: Array, vector: Array) -> State:
         """The state together with the input that it causes."""
         state = unravel(vector)._replace(actuation=start.actuation)
-        return instant(t).around(state, (), _output)[0]
+        return instant(t).around(state, (), _output).state
 
     def field(t: Array, vector: Array) -> Array:
         state = settled(t, vector)
-        rates, row = instant(t).around(state, (), _rate)
+        rates, row, _ = instant(t).around(state, (), _rate)
         rate = instant(t).vector_field(t, state.x, row["u"])
         return ravel_pytree(rates._replace(x=rate, actuation=None))[0]
 
     def row(t: Array, vector: Array, _: None) -> PyTree:
-        return instant(t).around(settled(t, vector), record, _output)[1]
+        return instant(t).around(settled(t, vector), record, _output).row
 
     solver = diffrax.Tsit5() if isinstance(loop.solver, RK4 | None) else loop.solver
     # Like a sampled run, it ends where the next sample would start.
@@ -156,7 +156,6 @@ def _integrated(
     is_solved = solution.result == diffrax.RESULTS.successful
     is_finite = stayed_finite(vector, last) & jnp.isfinite(rows["error"].sum() + rows["u"].sum())
     health = Health(jnp.int32(Failure.NONE), every * reached)
-    del rows["is_singular"]
     health = health.noting(Failure.SOLVER, ~is_solved & jnp.isfinite(last).all())
     health = health.noting(Failure.DIVERGED, ~(is_solved & is_finite))
     failure, passed = health.judging_growth(sizes_of(rows), every)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 # A run has exploded if its state is this many times its start and its reference…
 _EXPLOSION = 1e12
-# …and has grown by this factor in each of its last two eighths, or is beyond all doubt.
+# …and has grown by this factor in each of its last two eighths, or in both and is far larger.
 _STILL_GROWING, _BEYOND_DOUBT = 5.0, 1e24
 
 
@@ -71,7 +71,7 @@ class Health(NamedTuple):
         scale = jnp.where(given > 0, given, jnp.where(peaks > 0, peaks, jnp.inf).min())
         early, late, last = (peaks[(len(peaks) - 1) * eighths // 8] for eighths in (6, 7, 8))
         is_growing = (last > _STILL_GROWING * late) & (late > _STILL_GROWING * early)
-        is_certain = (given > 0) & (last / _BEYOND_DOUBT > given)
+        is_certain = (given > 0) & (last / _BEYOND_DOUBT > given) & (last > _STILL_GROWING * early)
         is_beyond = peaks / _EXPLOSION > scale
         has_exploded = is_beyond[-1] & (is_growing | is_certain) & (self.failure == Failure.NONE)
         when = jnp.where(has_exploded, stride * is_beyond.argmax(), self.passed)

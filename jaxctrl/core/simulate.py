@@ -126,9 +126,9 @@ def _compiled(
 
     def sample(carry: tuple[State, Health], index: Array) -> tuple[Any, PyTree]:
         (state, health), now = carry, instant(first + index)
-        state, row = now.around(state, settings.record)
+        state, row, is_singular = now.around(state, settings.record)
         x, is_solved = now.advanced(state.x, row["u"])
-        health = health.noting(Failure.SINGULAR, row.pop("is_singular"))
+        health = health.noting(Failure.SINGULAR, is_singular)
         health = health.noting(Failure.DIVERGED, ~jnp.isfinite(row["error"].sum() + row["u"].sum()))
         health = health.noting(Failure.SOLVER, False if is_solved is True else ~is_solved)
         return (state._replace(x=x), health.counted()), (row, sizes_of(row))
@@ -149,7 +149,7 @@ def _compiled(
 
 
 def require_room(now: Instant, state: State, record: Sequence[str], rows: int) -> None:
-    row = jax.eval_shape(lambda: now.around(state, record)[1])
+    row = jax.eval_shape(lambda: now.around(state, record).row)
     require_memory(
         rows * (1 + sum(leaf.size for leaf in jax.tree.leaves(row))) * state.x.itemsize,
         f"Saving {rows:,} samples",
@@ -171,7 +171,7 @@ def finished(
         **rows | {"error": jnp.where(ok, rows["error"], jnp.nan)},
         ok=ok,
         failure=verdict[0],
-        failed_at=jnp.where(ok, jnp.nan, verdict[1]),
+        failed_at=jnp.where(ok, jnp.inf, verdict[1]),
         final=final,
         samples=first + saved.stop,
         unsaved=saved.stop - 1 - saved[-1],

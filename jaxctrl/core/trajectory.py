@@ -31,7 +31,7 @@ class Trajectory(eqx.Module):
         signals: The controller's own signals that `record` named.
         ok: Whether the run went through without a `failure`. `diagnosis` says more.
         failure: Its first `Failure`, as a number.
-        failed_at: The time of that, or NaN.
+        failed_at: The time of that, or infinity.
         final: The state in which the next sample would start.
         samples: How many samples have been taken, earlier runs included.
         unsaved: How many of them came after the last row.

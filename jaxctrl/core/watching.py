@@ -14,15 +14,13 @@ import jax
 import jax.core
 import jax.numpy as jnp
 from jax import lax
-from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import jaxprs_in_params
 from jaxtyping import Array, Bool, PyTree
 
-from ..compiler.program import Operation, Program, from_jaxpr, scan_counts, trace
+from ..compiler.marks import mark_p, marked
+from ..compiler.program import Operation, Program, Value, from_jaxpr, scan_counts, trace
 from .failure import Failure
 from .trajectory import Trajectory
-
-_MARK = "jaxctrl.failure"
 
 Verdict = tuple[Any, Any]
 """`Watched.ok` and `Watched.trusted`."""
@@ -33,10 +31,11 @@ def reported(run: Trajectory) -> Trajectory:
     """The same run, with its `failure` marked so that `watched` can find it."""
     if not isinstance(run.ok, jax.core.Tracer):
         return run
-    failure = checkpoint_name(run.failure, _MARK)
+    signals = {name: getattr(run, name) for name in ("x", "y", "u", "error", "signals", "final")}
+    failure, signals = marked(run.failure, signals)
     ok = failure == Failure.NONE
-    failed_at = jnp.where(ok, jnp.nan, run.failed_at)
-    return dataclasses.replace(run, ok=ok, failure=failure, failed_at=failed_at)
+    failed_at = jnp.where(ok, jnp.inf, run.failed_at)
+    return dataclasses.replace(run, **signals, ok=ok, failure=failure, failed_at=failed_at)
 
 
 class Watched(NamedTuple):
@@ -51,9 +50,9 @@ class Watched(NamedTuple):
 
 def watched(function: Callable[..., PyTree], *arguments: Any, is_staged: bool = False) -> Watched:
     """Call a function and watch its runs. That is quicker if `is_staged` directly by `trace`."""
-    program, captured, result, _ = trace(lambda: function(*arguments), prune=False)
+    program, captured, result, has_effects = trace(lambda: function(*arguments), prune=False)
     wanted = [True] * len(program.outputs)
-    values, verdict = _judged(program, wanted, *captured, is_staged=is_staged)
+    values, verdict = _judged(program, wanted, *captured, is_staged=is_staged and not has_effects)
     return Watched(jax.tree.unflatten(jax.tree.structure(result), values), *verdict)
 
 
@@ -62,15 +61,15 @@ def _judged(
 ) -> tuple[list[Any], Verdict]:
     """A program's outputs, of which the function uses those `wanted`, and its runs' verdict."""
     used = program.computing(compress(program.outputs, wanted)).used()
-    marked = [x for x in program.operations if _is_mark(x.name, x.params) or _holds_mark(x.params)]
-    outputs = (*program.outputs, *(value for operation in marked for value in operation.inputs))
+    holders = [x for x in program.operations if x.primitive is mark_p or _holds_mark(x.params)]
+    outputs = (*program.outputs, *(value for op in holders for value in _telling(op)))
     extended = dataclasses.replace(program, outputs=outputs)
     results = (extended.pasted if is_staged else extended)(*inputs)
     known, verdict = dict(zip(outputs, results, strict=True)), _PASSED
-    for operation in marked:
+    for operation in holders:
         is_used = [value in used for value in operation.outputs]
-        arrays = [known[value] for value in operation.inputs]
-        if _is_mark(operation.name, operation.params):
+        arrays = [known[value] for value in _telling(operation)]
+        if operation.primitive is mark_p:
             ok = jnp.all(arrays[0] == Failure.NONE)
             verdict = _both(verdict, (ok, True if is_used[0] else ok))
         else:  # The operation stays as it is, with its own rules for derivatives, and runs again.
@@ -78,17 +77,17 @@ def _judged(
     return results[: len(program.outputs)], verdict
 
 
+def _telling(operation: Operation) -> tuple[Value, ...]:
+    return operation.inputs[:1] if operation.primitive is mark_p else operation.inputs
+
+
 def _both(first: Verdict, second: Verdict) -> Verdict:
     return first[0] & second[0], first[1] & second[1]
 
 
-def _is_mark(name: str, params: dict[str, Any]) -> bool:
-    return name == "name" and params["name"] == _MARK
-
-
 def _holds_mark(params: dict[str, Any]) -> bool:
     equations = (equation for jaxpr in jaxprs_in_params(params) for equation in jaxpr.eqns)
-    return any(_is_mark(x.primitive.name, x.params) or _holds_mark(x.params) for x in equations)
+    return any(x.primitive is mark_p or _holds_mark(x.params) for x in equations)
 
 
 def _inside(operation: Operation, wanted: list[bool], arrays: Sequence[Any]) -> Verdict:

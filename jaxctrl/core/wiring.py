@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from .bounds import in_bounds
+from .checks import as_channels, as_state, require_like, shapes_of
 from .filter import Filter
 from .loop import Loop
 from .plant import DiscretePlant
@@ -28,6 +29,15 @@ class State(NamedTuple):
     undisturbed: tuple[PyTree, ...]
     """The actuator as the controller knows it, where that differs from the real one."""
     actuation: Actuation
+
+
+class Pass(NamedTuple):
+    """What one pass around the loop gives."""
+
+    state: State
+    """The next state of everything but the plant."""
+    row: dict[str, Any]
+    is_singular: Any
 
 
 def stepped(part: Any, state: PyTree, *inputs: Any) -> tuple[Array, PyTree]:
@@ -77,12 +87,12 @@ class Instant(NamedTuple):
 
     def output(self, x: Array) -> Array:
         plant = self.loop.plant
-        return _channels(in_bounds(plant, plant.output, self.t, x), plant, "output")
+        return as_channels(in_bounds(plant, plant.output, self.t, x), plant, "output")
 
     def vector_field(self, t: Array, x: Array, u: Array) -> Array:
         plant = self.loop.plant
         rate = in_bounds(plant, plant.vector_field, t, x, u)
-        rate = _channels(rate, plant, "vector field")
+        rate = as_channels(rate, plant, "vector field")
         if rate.shape != x.shape:
             raise ValueError(
                 f"The vector field of {type(plant).__name__} has shape {rate.shape}, but its "
@@ -95,14 +105,13 @@ class Instant(NamedTuple):
         loop, plant = self.loop, self.loop.plant
         if not isinstance(plant, DiscretePlant):
             return advance(loop.solver, loop.substeps, self.vector_field, (self.t, x, u), loop.dt)
-        following = _channels(in_bounds(plant, plant.next_state, self.t, x, u), plant, "next state")
-        _require_like(following, x, f"The next state of {type(plant).__name__}", "its x0")
+        following = as_channels(
+            in_bounds(plant, plant.next_state, self.t, x, u), plant, "next state"
+        )
+        require_like(following, x, f"The next state of {type(plant).__name__}", "its x0")
         return following, True
 
-    def around(
-        self, state: State, record: Sequence[str], respond: Respond = stepped
-    ) -> tuple[State, dict[str, Any]]:
-        """The state of everything but the plant after this sample, and the sample's row."""
+    def around(self, state: State, record: Sequence[str], respond: Respond = stepped) -> Pass:
         controller, true = self.loop.controller, self.output(state.x)
         (y, _), sensor = self.filtered("sensor", state.sensor, true, respond)
         sample = self.sample(y, state.actuation)
@@ -120,15 +129,15 @@ class Instant(NamedTuple):
         row = {"x": state.x, "y": y, "u": u, "reference": reference}
         row |= {"error": reference - true[: len(reference)]}
         row |= {"signals": _recorded(controller, state.controller, sample, record)}
-        row |= {"is_singular": controller.is_singular(state.controller, sample)}
-        return State(state.x, memory, sensor, actuator, undisturbed, known), row
+        following = State(state.x, memory, sensor, actuator, undisturbed, known)
+        return Pass(following, row, controller.is_singular(state.controller, sample))
 
     def initial_state(self, earlier: State | None = None) -> State:
         """Every part at rest, or as it was `earlier` wherever that state still suits it."""
         loop = self.loop
-        x = _channels(self.loop.plant.x0, self.loop.plant, "x0")
+        x = as_channels(self.loop.plant.x0, self.loop.plant, "x0")
         if earlier is not None:
-            _require_like(earlier.x, x, "The earlier run's plant", "this one")
+            require_like(earlier.x, x, "The earlier run's plant", "this one")
             x = earlier.x
         true = self.output(x)
         tracked = len(value_at(loop.reference, self.t))
@@ -142,7 +151,7 @@ class Instant(NamedTuple):
 
         def started(applied: Array) -> tuple[Sample, PyTree]:
             sample = self.sample(y, Actuation(applied, jnp.zeros_like(applied)))
-            return sample, _strong(loop.controller.init(sample))
+            return sample, as_state(loop.controller.init(sample))
 
         def first_command() -> Array:
             sample, state = started(jnp.zeros(tracked if loop.u0.size == 1 else loop.u0.size))
@@ -159,13 +168,13 @@ class Instant(NamedTuple):
             x, controller, sensor, actuator, undisturbed, Actuation(sample.applied, sample.cut)
         )
         pairs = zip(earlier or fresh, fresh, strict=True)
-        return State._make(old if _described(old) == _described(new) else new for old, new in pairs)
+        return State._make(old if shapes_of(old) == shapes_of(new) else new for old, new in pairs)
 
     def _at_rest(self, side: str, signal: Array) -> tuple[PyTree, ...]:
         states = []
         for stage in _chain(self.loop, side):
             stage.require_channels(len(signal))
-            states.append(_strong(stage.init(signal)))
+            states.append(as_state(stage.init(signal)))
             if not stage.is_disturbance:
                 signal, _ = _response(stepped, stage, states[-1], signal, self.clock(0))
         return tuple(states)
@@ -181,44 +190,14 @@ def _is_disturbed(loop: Loop) -> bool:
     return any(stage.is_disturbance for stage in loop.actuator)
 
 
-def _channels(value: Any, part: Any, what: str) -> Float[Array, " channels"]:
-    value = jnp.atleast_1d(jnp.asarray(value, float))
-    if value.ndim != 1:
-        raise ValueError(
-            f"The {what} of {type(part).__name__} must be 1-D, not shape {value.shape}."
-        )
-    return value
-
-
-def _strong(state: PyTree) -> PyTree:
-    """A state whose Python numbers are floats, as they are in a part's fields."""
-
-    def array(leaf: Any) -> Array:
-        is_real = type(leaf) is int or jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
-        return jnp.asarray(leaf, jnp.result_type(float)) if is_real else jnp.asarray(leaf)
-
-    return jax.tree.map(array, state)
-
-
 def _response(respond: Respond, part: Any, state: PyTree, *inputs: Any) -> tuple[Array, PyTree]:
     name = type(part).__name__
     result = in_bounds(part, respond, part, state, *inputs)
     if not (isinstance(result, tuple) and len(result) == 2):
         raise TypeError(f"{name}.step must return a pair: its output and its next state.")
-    signal, following = result[0], _strong(result[1])
-    _require_like(following, state, f"The state that {name}.step returns", f"{name}.init")
-    return _channels(signal, part, "output"), following
-
-
-def _described(state: PyTree) -> str:
-    return str(jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape)}", state))
-
-
-def _require_like(state: PyTree, model: PyTree, what: str, source: str) -> None:
-    if _described(state) != _described(model):
-        raise ValueError(
-            f"{what} has the shapes {_described(state)}, but {source} gives {_described(model)}."
-        )
+    signal, following = result[0], as_state(result[1])
+    require_like(following, state, f"The state that {name}.step returns", f"{name}.init")
+    return as_channels(signal, part, "output"), following
 
 
 def _recorded(controller: Any, state: PyTree, sample: Sample, names: Sequence[str]) -> PyTree:

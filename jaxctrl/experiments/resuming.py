@@ -101,8 +101,8 @@ def _computed(program: Staged, cases_at: Callable[..., PyTree], cases: np.ndarra
 
 
 def _agree(stored: Watched, now: Watched, nudged: list[Watched], tolerance: float) -> bool:
-    def close(stored: Any, now: Any, *nudged: Any, counted: Any = slice(None)) -> bool:
-        stored, now, *nudged = (np.asarray(x, complex)[counted] for x in (stored, now, *nudged))
+    def close(*arrays: Any, counted: Any = slice(None)) -> bool:
+        stored, now, *nudged = (np.asarray(x, complex)[counted] for x in arrays)
         sizes = np.where(np.isfinite(now), abs(now), 0)
         # A signal that passes through zero is judged by its size, and a result of zero by the rest.
         scale = sizes.max(tuple(range(1, now.ndim)), initial=0, keepdims=True)

@@ -42,11 +42,15 @@ def read(file: IO[bytes], like: Any = None) -> Any:
     try:
         with zipfile.ZipFile(file) as archive:
             tree = json.loads(_array(archive, "description", _LONGEST_DESCRIPTION).item())
-            version = tree["version"] if tree["format"] == _FORMAT else None
+            if tree["format"] != _FORMAT:
+                raise ValueError(tree["format"])
+            version = tree["version"]
             arrays = _arrays(archive, tree["value"]) if version <= _VERSION else {}
     except MemoryError:
         raise
-    except (*_DAMAGE, RecursionError) as error:
+    except RecursionError as error:
+        raise ValueError(f"it nests too deep: the limit is {DEEPEST} levels") from error
+    except _DAMAGE as error:
         raise ValueError(
             "it is not a jaxctrl file, or it is truncated or damaged, or it holds more than it "
             "describes"

@@ -68,10 +68,9 @@ class Describer:
             return holding(kind, enumerate([value.func, value.args, value.keywords]))
 
         is_record = dataclasses.is_dataclass(value) or hasattr(value, "_fields")
-        if isinstance(value, type) or not (is_record or callable(value)):
-            if not callable(value):
-                raise TypeError(f"{_shown(place)} is a {kind}, which cannot be saved.")
-            is_record = False
+        is_record = is_record and not isinstance(value, type)
+        if not (is_record or callable(value)):
+            raise TypeError(f"{_shown(place)} is a {kind}, which cannot be saved.")
         self.supplied[place] = owner = type(value) if is_record else value
         named = {"name": getattr(owner, "__name__", "function"), "tag": tag_of(owner)}
         if isinstance(value, diffrax.AbstractSolver):

@@ -38,7 +38,7 @@ def fields_of_format_1(tag: str | None, fields: dict[str, Any]) -> dict[str, Any
     """A record's fields, with those that it needs in order to behave as it did."""
     if tag == "Trajectory":
         failure = jnp.where(fields["ok"], Failure.NONE, Failure.DIVERGED).astype(jnp.int32)
-        return fields | {"failure": failure, "failed_at": jnp.full(failure.shape, jnp.nan)}
+        return fields | {"failure": failure, "failed_at": jnp.where(fields["ok"], jnp.inf, jnp.nan)}
     if tag == "Correction":
         return fields | {"interval": 0.02}
     if tag in _WITHOUT_ANTI_WINDUP:

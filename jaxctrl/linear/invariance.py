@@ -34,7 +34,7 @@ def is_invariant(now: Instant, state: State) -> Bool[Any, ""]:
 
     def sample(leaves: list[Array], index: Array) -> list[Array]:
         later = Instant(loop, _FIRST + index, now.t + index.astype(float) * loop.dt, None)
-        following, row = later.around(structure.unflatten(leaves), ())
+        following, row, _ = later.around(structure.unflatten(leaves), ())
         return jax.tree.leaves(following._replace(x=now.advanced(following.x, row["u"])[0]))
 
     is_clock = _clocks(sample, leaves)
@@ -44,8 +44,8 @@ def is_invariant(now: Instant, state: State) -> Bool[Any, ""]:
 
     def response(clocks: dict[int, Array], index: Array) -> tuple[dict[int, Array], Array]:
         def moved(varied: list[Array]) -> tuple[list[Array], list[Array]]:
-            given = clocks | dict(zip(moving, varied, strict=True))
-            results = sample([given.get(i, leaf) for i, leaf in enumerate(leaves)], index)
+            given = dict(enumerate(leaves)) | clocks | dict(zip(moving, varied, strict=True))
+            results = sample(list(given.values()), index)
             return [results[i] for i in moving], results
 
         _, changes, results = jax.jvp(moved, ([leaves[i] for i in moving],), (push,), has_aux=True)

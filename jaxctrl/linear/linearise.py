@@ -164,7 +164,7 @@ def _broken_at_input(loop: Loop, after: Trajectory | None) -> tuple[StateSpace, 
     start, unravel = ravel_pytree(numbers)
 
     def sample(vector: Array, u: Any) -> tuple[tuple[Array, Array], Array]:
-        state, row = now.around(eqx.combine(unravel(vector), others), ())
+        state, row, _ = now.around(eqx.combine(unravel(vector), others), ())
         u = row["u"] if u is None else u
         # What the controller sees as applied is on the plant's side of the break.
         state = state._replace(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 # Inside this range a realisation is left as the user knows it.
-_MODERATE = 1e12
+_MODERATE = 1e24
 
 
 def in_range(A: Any, B: Any, C: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

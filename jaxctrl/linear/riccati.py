@@ -77,10 +77,13 @@ def _cost_to_go(A: Square, B: Tall, Q: Square) -> Square:
     """The P with which xᵀPx is the least Σ xᵀQx + uᵀu."""
     P = _doubled(A, B, Q)
     is_stable = log_radius(A - B @ _gain(A, B, P, jnp.eye(B.shape[1]))) < _UNSTABLE
-    # The doubling never sees an unstable mode that costs nothing, so it leaves that unstable.
-    return lax.while_loop(
-        lambda x: ~x[0], lambda _: (True, _stabilising(A, B, Q, P)), (is_stable, P)
-    )[1]
+
+    def repaired(_: tuple[Array, Square]) -> tuple[Array, Square]:
+        return jnp.array(True), _stabilising(A, B, Q, P)
+
+    # The doubling never sees an unstable mode that costs nothing, so it leaves that unstable. A
+    # loop that runs once at most stands for a `cond`, which under `vmap` would always run.
+    return lax.while_loop(lambda state: ~state[0], repaired, (is_stable, P))[1]
 
 
 def _doubled(A: Square, B: Tall, Q: Square) -> Square:

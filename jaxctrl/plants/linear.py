@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
 from ..core.numbers import concrete, floats
 from ..core.part import Matrix, Vector
@@ -35,10 +35,10 @@ class Linear(Plant):
             )
 
     @classmethod
-    def from_transfer_function(cls, num: ArrayLike | list, den: ArrayLike | list) -> "Linear":
+    def from_transfer_function(cls, num: Vector, den: Vector) -> "Linear":
         """The strictly proper num(s) / den(s), highest powers first, in controllable form.
 
-        If its coefficients are beyond 10^±12, the states are scaled so that float32 can hold them.
+        If its coefficients are beyond 10^±24, the states are scaled so that float32 can hold them.
         """
         num, den = (_polynomial(coefficients) for coefficients in (num, den))
         if len(num) >= len(den):

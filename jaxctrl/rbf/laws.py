@@ -21,7 +21,7 @@ Features = Float[Array, " neurons"]
 
 
 class Lesson(NamedTuple):
-    """What a law learns from at one instant."""
+    """What a law learns from at one instant: the `features` φ, the error `r`, and the `sample`."""
 
     features: Features
     r: Channels
@@ -31,6 +31,8 @@ class Lesson(NamedTuple):
 
 
 class Adaptation(NamedTuple):
+    """A law's state: the `weights`, as `(outputs, neurons)`, and any `memory` of its own."""
+
     weights: Weights
     memory: PyTree = None
 

@@ -67,7 +67,9 @@ def test_gradients_are_finite_at_zero_error_on_a_cell_face_and_on_a_centre(blend
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
 
 
-def test_a_diverged_case_spoils_no_other(loop):
+def test_a_diverged_case_spoils_no_other(fragile):
+    loop = fragile
+
     def cost(mass, gain):
         run = jc.simulate(jc.replace(loop, {"plant.m": mass, "controller.Lambda": gain}), 0.5)
         return jnp.where(run.ok, jnp.mean(run.error**2), 0)

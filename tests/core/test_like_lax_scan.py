@@ -192,6 +192,8 @@ for kind in jax.sharding.AxisType.Explicit, jax.sharding.AxisType.Auto:
         np.testing.assert_allclose(jax.vmap(cost)(spread), expected[0], rtol=1e-5)
         plain = jax.vmap(lambda k: cost(k, False))
         np.testing.assert_allclose(plain(spread), expected[0], rtol=1e-4)
+        if jax.__version_info__ < (0, 11):  # The gradient fails there, in the rule for `select`.
+            continue
         np.testing.assert_allclose(jax.jit(both)(spread), expected, rtol=1e-4)
         total = jax.grad(lambda k: jax.vmap(cost)(k).sum())
         np.testing.assert_allclose(total(spread), expected[1], rtol=1e-4)

@@ -115,7 +115,8 @@ def test_a_continued_run_equals_one_long_run(loop, every):
         assert_allclose(joined, getattr(whole, name), rtol=1e-9, atol=1e-12)
 
 
-def test_a_diverged_run_is_flagged_and_has_no_error(loop):
+def test_a_diverged_run_is_flagged_and_has_no_error(fragile):
+    loop = fragile
     run = jc.simulate(jc.replace(loop, {"controller.Lambda": 3000}), 1.0)
     assert not run.ok
     assert np.isnan(run.error).all()

@@ -1,3 +1,5 @@
+import sys
+
 import diffrax
 import jax
 import jax.numpy as jnp
@@ -81,7 +83,9 @@ def test_seeds(loop):
     assert_allclose(result[1], [cost(loop, jax.random.key(seed)) for seed in range(3)], rtol=1e-9)
 
 
-def test_a_diverged_run_is_never_a_good_score(loop):
+def test_a_diverged_run_is_never_a_good_score(fragile):
+    loop = fragile
+
     def scores(loop):
         run = jax.jit(lambda loop: jc.simulate(loop, 1.0))(loop)
         return {
@@ -95,7 +99,8 @@ def test_a_diverged_run_is_never_a_good_score(loop):
     assert_array_equal(data.to_dataarray().isnull(), [[False, True]] * 3)
 
 
-def test_a_function_that_reads_ok_keeps_its_own_verdict(loop):
+def test_a_function_that_reads_ok_keeps_its_own_verdict(fragile):
+    loop = fragile
     result = jc.sweep(
         lambda loop: jnp.where(jc.simulate(loop, 1.0).ok, 0, 7),
         loop,
@@ -171,7 +176,8 @@ def test_paired_random_and_quasi_random_cases(loop):
     )
 
 
-def test_whole_trajectories_and_a_stability_map(loop):
+def test_whole_trajectories_and_a_stability_map(fragile):
+    loop = fragile
     data = jc.sweep(
         lambda loop: jc.simulate(loop, 1.0),
         loop,
@@ -193,3 +199,23 @@ def test_a_loop_made_in_float64_can_be_swept_in_float32(loop):
 def test_whole_runs_of_different_shapes_are_refused(loop):
     with pytest.raises(ValueError, match=r"same shapes.*\[11\]"):
         jc.sweep(lambda loop: jc.simulate(loop, 0.01), loop, {"dt": [1e-3, 2e-3]})
+
+
+def test_draws_of_an_array_stay_numbers(loop):
+    cases = jc.Cases.random({"plant.x0": ([0, 1], [1, 2])}, 5, jax.random.key(0))
+    result = jc.sweep(lambda loop: loop.plant.x0[1], loop, cases)
+    assert_allclose(result["plant.x0.1"], result)
+
+
+def test_progress_stays_out_of_logs_and_obeys_tqdm_disable(loop, capsys, monkeypatch):
+    def printed():
+        jc.sweep(lambda loop: loop.plant.m, loop, {"plant.m": [1, 2]})
+        return capsys.readouterr().err
+
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    monkeypatch.delenv("TQDM_DISABLE", raising=False)
+    assert not printed()
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "sweep" in printed()
+    monkeypatch.setenv("TQDM_DISABLE", "1")
+    assert not printed()

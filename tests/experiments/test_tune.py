@@ -144,3 +144,31 @@ def test_fitting_a_plant_to_a_measured_run_is_the_same_call():
 def test_a_scenario_cannot_overwrite_what_is_tuned(loop):
     with pytest.raises(ValueError, match="both tuned and set"):
         jc.tune(jnp.sum, loop, {"plant.x0.0": (0, 1)}, scenarios={"plant.x0": [[0, 1], [1, 0]]})
+
+
+@pytest.mark.parametrize("count", [3, 60])
+def test_it_goes_on_by_sampling_where_the_gradient_is_zero_or_misleads(count):
+    wanted = np.linspace(-0.5, 0.5, count)
+
+    def cost(numbers):
+        stepped = jnp.round(1e3 * numbers["flat"]) / 1e3
+        turned = 2 * jax.lax.stop_gradient(numbers["turned"]) - numbers["turned"]
+        return (
+            jnp.mean((stepped - wanted) ** 2) + (turned - 0.3) ** 2 + (numbers["fair"] - 0.1) ** 2
+        )
+
+    start = {"flat": jnp.full(count, 0.6), "turned": jnp.array(0.5), "fair": jnp.array(0.9)}
+    assert jc.tune(cost, start, dict.fromkeys(start, (-1, 1)), search=0).cost < 1e-3
+
+
+@pytest.mark.parametrize("bounds", [(-20, 20), (0, 1e4), (-1e9, 1e9), (1e-12, 1e12)])
+def test_progress_does_not_depend_on_how_wide_the_bounds_are(bounds):
+    wanted = np.linspace(0.5, 9, 12)
+    start = {"x": jnp.ones(12), "y": jnp.zeros(())}
+
+    def cost(numbers):
+        return jnp.mean(jnp.log1p((numbers["x"] - wanted) ** 2)) + jnp.log1p(
+            (numbers["y"] - 2) ** 2
+        )
+
+    assert jc.tune(cost, start, {"x": bounds, "y": (min(bounds[0], 0), bounds[1])}).cost < 1e-4

@@ -1,4 +1,8 @@
+import dataclasses
+import inspect
 import json
+from collections import OrderedDict, defaultdict
+from functools import partial
 from pathlib import Path
 
 import diffrax
@@ -6,12 +10,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optimistix
 import pandas
 import pytest
 import xarray
 from numpy.testing import assert_allclose
 
 import jaxctrl as jc
+from jaxctrl.files.tags import tag_of
 from jaxctrl.studies import arm, laguerre
 from parts import Masses, Proportional, squared_error
 
@@ -95,8 +101,8 @@ def test_bad_files_get_a_clear_error(loop, tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="not a jaxctrl file, or it is truncated"):
             jc.load(path)
-    with pytest.raises(ValueError, match="version 2, which needs a newer"):
-        jc.load(forged(path, version=2))
+    with pytest.raises(ValueError, match="version 3, which needs a newer"):
+        jc.load(forged(path, version=3))
     for kind, module, name in (
         ("code", "os", "getcwd"),
         ("solver", "jaxctrl.files.saving", "Path"),
@@ -116,7 +122,7 @@ def test_a_failed_save_leaves_the_old_file(loop, tmp_path, monkeypatch):
 
 def test_a_file_of_version_1_still_opens():
     """It holds one of every class that can be saved, and must never be written again."""
-    saved = jc.load(Path(__file__).parent / "files" / "version-1.jc")
+    saved = jc.load(Path(__file__).with_name("version-1.jc"))
     for loop, run in saved["runs"]:
         assert_allclose(
             jc.simulate(loop, float(run.t[-1]), key=saved["key"]).x, run.x, rtol=1e-6, atol=1e-9
@@ -125,3 +131,64 @@ def test_a_file_of_version_1_still_opens():
     assert_allclose(saved["estimator"](saved["response"]), saved["coefficients"], rtol=1e-6)
     assert saved["tuned"].cost == saved["tuned"].history[-1]
     assert saved["sweep"].dims == ("plant.m",)
+
+
+def test_every_class_that_a_user_can_hold_has_a_tag():
+    modules = jc, jc.plants, jc.laguerre
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    bases = jc.Clock, jc.Sample, jc.Lesson, jc.Observation, jc.Modification
+    for value in filter(dataclasses.is_dataclass, public):
+        assert tag_of(value) or inspect.isabstract(value) or value in bases, value
+
+
+def test_what_save_accepts_comes_back_unchanged(tmp_path):
+    values = [
+        *(np.float32(1.5), np.int8(3), np.bool_(True), np.datetime64("2027-01-04"), 10**30),
+        *(jnp.ones(2, jnp.bfloat16), np.array(["a", "bc"], object), np.array([1 + 2j])),
+        *(OrderedDict(b=1, a=2), {"a.b": 1, "a": {"b": 2}, 1: 3, "1": 4}, ((), [])),
+    ]
+    for value in values:
+        assert repr(reloaded(value, tmp_path)) == repr(value)
+    for value in (np.ma.array([1], mask=[1]), np.array([1, None]), {1.5: 2}, defaultdict(list)):
+        with pytest.raises(TypeError, match="cannot be saved"):
+            jc.save(tmp_path / "file.jc", value)
+
+
+def test_like_cannot_bring_other_code_or_other_settings(loop, tmp_path):
+    def network(activation):
+        return eqx.nn.MLP(2, 1, 3, 1, activation, key=jax.random.key(0))
+
+    def solved(tolerance):
+        return jc.replace(loop, {"solver": diffrax.Kvaerno3(optimistix.Newton(tolerance, 1e-9))})
+
+    for make, first, second in ((network, jnp.sin, jnp.tanh), (solved, 1e-3, 1e-6)):
+        assert eqx.tree_equal(reloaded(make(first), tmp_path, like=make(first)), make(first))
+        with pytest.raises(ValueError, match="does not match `like`"):
+            jc.load(tmp_path / "file.jc", like=make(second))
+    assert reloaded(partial(pow, 2), tmp_path, like=partial(pow, 5))(3) == 8
+
+
+def test_saving_keeps_a_link_and_a_files_privacy(tmp_path):
+    jc.save(target := tmp_path / "private.jc", 1)
+    target.chmod(0o640)
+    (link := tmp_path / "link.jc").symlink_to(target)
+    jc.save(link, 2)
+    assert (link.is_symlink(), jc.load(target), target.stat().st_mode & 0o777) == (True, 2, 0o640)
+
+
+def test_a_file_that_inflates_or_nests_too_deep_is_refused(tmp_path):
+    path, nested = tmp_path / "file.jc", {"kind": "plain", "value": 1}
+    for shape in ([1], [10**7]):
+        value = {"kind": "numpy", "index": 0, "shape": shape, "bytes": 8}
+        description = json.dumps({"format": "jaxctrl", "version": 2, "value": value}).encode()
+        with path.open("wb") as file:
+            np.savez_compressed(file, np.zeros(10**7), description=description)
+        with pytest.raises(ValueError, match="more than it describes"):
+            jc.load(path)
+    for _ in range(150):
+        nested = {"kind": "list", "items": [[0, nested]]}
+    with pytest.raises(ValueError, match="nests too deep"):
+        jc.load(forged(path, value=nested))
+    (endless := []).append(endless)
+    with pytest.raises(ValueError, match="holds itself"):
+        jc.save(path, endless)

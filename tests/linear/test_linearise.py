@@ -1,5 +1,6 @@
 import control
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -77,3 +78,43 @@ def test_the_slowest_pole_has_a_gradient(delay):
         return jc.linearise(loop).poles[0].real
 
     assert_allclose(jax.grad(slowest)(10.0), finite_difference(slowest, 10.0, 1e-4), rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_gain_margin_is_the_edge_of_stability_at_the_lightest_resonances(seed):
+    rng, plant = np.random.default_rng(seed), control.tf(1, [1, 1])
+    for omega in rng.uniform(3, 60, 3):
+        plant += control.tf([rng.normal() * 3e-3, 0], [1, 2e-5 * omega, omega**2])
+    loop = jc.Loop(
+        jc.plants.Linear.from_control(plant), jc.PID(0.01), 0, 0.01, sensor=[jc.Delay(9)]
+    )
+    margin = jc.linearise(loop).margins().gain
+    edge = [
+        jc.linearise(jc.replace(loop, {"controller.Kp": 0.01 * margin * x})) for x in (0.999, 1.001)
+    ]
+    assert [bool(system.is_stable) for system in edge] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "is_due",
+    [
+        lambda count, sample: sample.k % 5000 == 0,
+        lambda count, sample: count % 7 == 3,
+        lambda count, sample: sample.t % 0.5 < sample.dt,
+    ],
+)
+def test_a_law_that_changes_between_samples_is_never_called_stable(is_due):
+    class Slow(jc.Controller):
+        gain: float
+
+        def init(self, sample):
+            return jnp.zeros(1), jnp.int32(0)
+
+        def step(self, state, sample):
+            u = jnp.where(is_due(state[1], sample), self.gain * sample.errors(1)[0], state[0])
+            return u, (u, state[1] + 1)
+
+    loop = jc.Loop(jc.plants.Linear(-1, 1), Slow(500), 0, 0.01)
+    with pytest.raises(ValueError, match="changes from one sample to the next"):
+        jc.linearise(loop)
+    assert not jc.sweep(lambda x: jc.linearise(x).is_stable, loop, {"controller.gain": [500]})[0]

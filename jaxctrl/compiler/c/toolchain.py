@@ -11,11 +11,11 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache as remembered
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jax
-import jaxlib
 
 from . import cache
 
@@ -58,7 +58,7 @@ class Compiler:
         command = self.command
         if "__clang__" in self.macros and source.count("\n") > _LONGEST_SCHEDULED:
             command += ("-mllvm", "-enable-misched=false")
-        identity = source, self.macros, *command[1:], jaxlib.__version__
+        identity = source, self.macros, *command[1:], version("jaxlib")
         key = hashlib.sha256("\0".join(identity).encode()).hexdigest()
         if (library := cache.read(key)) is None:
             cache.write(key, library := built(command, source))

@@ -30,7 +30,7 @@ def working_type(dtype: Any) -> np.dtype:
     Floats are always 64 bits wide, so that a float32 run does not lose the small steps of a large
     state. A random key is its two words side by side.
     """
-    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+    if jax.numpy.issubdtype(dtype, jax.dtypes.prng_key):
         return np.dtype(np.uint64)
     return FLAG if dtype == jax.dtypes.float0 else REAL if dtype.kind == "f" else dtype
 

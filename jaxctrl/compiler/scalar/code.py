@@ -224,14 +224,15 @@ class Code:
 
     def store(self, memory: Memory, index: Entry, value: Entry) -> None:
         value = self.convert(self.settled(value), memory.dtype)
-        self.block.statements.append(Store(memory, *typed(index), value))
+        self.block.statements.append(Store(memory, typed(index)[0], value))
 
     def count(self, start: Entry, stop: Entry, is_independent: bool = False) -> Iterator[Scalar]:
         """A loop. Python's `for` runs once over this, and what it writes is the body."""
         counter = Scalar(self, "counter", (), INDEX)
         with self._inner() as body:
             yield counter
-        self.block.statements.append(For(counter, *typed(start, stop), is_independent, body))
+        start, stop = typed(start, stop)
+        self.block.statements.append(For(counter, start, stop, is_independent, body))
 
     def repeat(self, test: Callable[[], Entry], body: Callable[[], None]) -> None:
         """A loop that runs `body` while `test` holds."""
@@ -245,7 +246,7 @@ class Code:
     def when(self, condition: Entry, is_rare: bool = False) -> Iterator[None]:
         with self._inner() as body:
             yield
-        self.block.statements.append(If(*typed(condition), is_rare, body))
+        self.block.statements.append(If(typed(condition)[0], is_rare, body))
 
     @contextmanager
     def earlier(self, block: Block) -> Iterator[None]:
@@ -309,11 +310,12 @@ def _shortcut(operation: str, left: Entry, right: Entry = None) -> Entry:
         return left.arguments[0]
     if right is None or not is_known(right):
         return None
+    kind = right.dtype.kind
     if right == 0 and operation in ("add", "sub", "or", "xor", "shl", "shr"):
         return left
-    if right == 0 and operation in ("mul", "and") and right.dtype.kind != "f":
+    if right == 0 and operation in ("mul", "and") and kind != "f":
         return right
-    if right.dtype == FLAG and operation in ("and", "or"):
+    if kind == "b" and operation in ("and", "or"):
         return left if operation == "and" else right
     if operation in ("mul", "div") and right in (1, -1):
         return left if right == 1 else -left

@@ -13,7 +13,7 @@ from functools import cache, reduce
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from .code import INDEX, REAL, Code, Entry
+from .code import INDEX, REAL, Code, Entry, is_known
 
 _HALF_PI = Fraction("1.5707963267948966192313216916397514420985846996875529104874723")
 _LOG_2 = Fraction(Decimal(2).ln(Context(prec=60)))
@@ -113,7 +113,7 @@ def sine_and_cosine(code: Code, x: Entry) -> tuple[Entry, Entry]:
             code.store(results[1], 0, code.apply("cos", x))
         return code.load(results[0]), code.load(results[1])
 
-    if isinstance(x, np.generic):
+    if is_known(x):
         return np.sin(x), np.cos(x)
     if (x := code.settled(x)).is_early:
         return code.apply("sin", x), code.apply("cos", x)

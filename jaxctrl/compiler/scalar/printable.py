@@ -19,11 +19,14 @@ from .translate import RULES
 
 # Marks for JAX's transformations, which have done their work by now.
 _MARKS = frozenset(
-    """copy name nonbatchable nondifferentiable_backward nontraceable optimization_barrier pvary
-    random_clone reshard sharding_constraint stage stop_gradient""".split()
+    """copy jaxctrl_mark name nonbatchable nondifferentiable_backward nontraceable
+    optimization_barrier pvary random_clone reshard sharding_constraint stage
+    stop_gradient""".split()
 )
-_CALLS = dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr")
-_CALLS |= {"eval_jaxpr": "call_jaxpr", "custom_vmap_call": "call", "remat2": "jaxpr"}
+# The parameter that holds what each of these calls.
+_CALLS: dict[str, str] = dict.fromkeys(("custom_jvp_call", "custom_vjp_call"), "call_jaxpr")
+_CALLS |= {"closed_call": "call_jaxpr", "eval_jaxpr": "call_jaxpr"}
+_CALLS |= {"custom_vmap_call": "call", "remat2": "jaxpr"}
 # Primitives of Equinox and Lineax, which are implemented in JAX.
 _WRITTEN_IN_JAX = frozenset(
     "linear_solve maybe_set select_if_vmap unvmap_all unvmap_any unvmap_max".split()
@@ -113,7 +116,9 @@ def _in_other_terms(operation: Operation) -> Callable[..., Any] | None:
     if name == "top_k":
         return partial(_largest, count=params["k"], axis=params.get("axis", -1))
     if name == "conv_general_dilated" and _is_plain_filter(operation):
-        return partial(_correlated, padding=params["padding"][0])
+        return partial(
+            _correlated, padding=params["padding"][0], shape=operation.outputs[0].aval.shape
+        )
     return None
 
 
@@ -127,14 +132,15 @@ def _is_plain_filter(operation: Operation) -> bool:
     """Whether a convolution is that of `jnp.convolve`: one channel, along one axis."""
     params = operation.params
     steps = {params[name] for name in ("window_strides", "lhs_dilation", "rhs_dilation")}
-    is_single = all(value.aval.shape[:-1] == (1, 1) for value in operation.inputs)
-    return is_single and steps == {(1,)} and set(params["dimension_numbers"]) == {(0, 1, 2)}
+    arrays = *operation.inputs, *operation.outputs
+    layouts = zip(arrays, params["dimension_numbers"], strict=True)
+    return steps == {(1,)} and all(x.aval.size == x.aval.shape[axes[2]] for x, axes in layouts)
 
 
-def _correlated(signal: Any, taps: Any, padding: tuple[int, int]) -> Any:
-    signal = lax.pad(signal[0, 0], np.zeros((), signal.dtype), [(*padding, 0)])
+def _correlated(signal: Any, taps: Any, padding: tuple[int, int], shape: tuple[int, ...]) -> Any:
+    signal = lax.pad(signal.ravel(), np.zeros((), signal.dtype), [(*padding, 0)])
     places = jnp.arange(len(signal) - taps.size + 1)[:, None] + jnp.arange(taps.size)
-    return (signal[places] @ taps[0, 0])[None, None]
+    return (signal[places] @ taps.ravel()).reshape(shape)
 
 
 def _beyond_its_rule(operation: Operation) -> str | None:

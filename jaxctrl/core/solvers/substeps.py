@@ -20,8 +20,8 @@ from .runge_kutta import RK4, explicit_step
 
 _BLOCK = 32
 MOST_STEPS = _BLOCK**2
-# RK4 errs by z⁴/120 in each radian of an oscillation, so by 1e-5 at most.
-_AIM, _ENOUGH = 0.15, 0.2
+# RK4 errs by z⁴/120 in each radian of an oscillation, so by 4e-6 at most.
+_AIM, _ENOUGH = 0.1, 0.15
 # Friction that flips its sign looks like z = √2 at any step, so steps below this are refined once.
 _SETTLED = 2.0
 _STABLE = 2.7
@@ -33,7 +33,7 @@ _MOST_GROWTH = 16
 
 
 class _Search(NamedTuple):
-    count: Int[Array, ""]
+    steps: Int[Array, ""]
     done: Int[Array, ""]
     x: State
     squared: Float[Array, ""]
@@ -67,29 +67,29 @@ def _searched(dt: float, field: Field, start: State) -> tuple[State, Array, Arra
     """The state after the sample, the number of steps, and whether they sufficed."""
 
     def step(s: _Search) -> _Search:
-        h = dt / s.count.astype(start.dtype)
+        h = dt / s.steps.astype(start.dtype)
         x, slopes = explicit_step(RK4.tableau, field, s.done * h, s.x, h)
         squared = jnp.maximum(s.squared, lax.stop_gradient(_squared_speed(slopes, s.x, h)))
-        began_stable = jnp.where(s.done == 0, squared <= _STABLE**2, s.began_stable)
+        began_stable = jnp.where(s.done == 0, ~(squared > _STABLE**2), s.began_stable)
         # A run that has diverged already is not worth another try.
-        is_final = (s.count == MOST_STEPS) | ~jnp.isfinite(start).all() | jnp.isnan(field.u).any()
+        is_final = (s.steps == MOST_STEPS) | ~jnp.isfinite(start).all() | jnp.isnan(field.u).any()
         is_settled = squared <= _SETTLED**2
         goes_on = (squared <= _ENOUGH**2) | (is_settled & s.is_last) | is_final
-        onward = _Search(s.count, s.done + 1, x, squared, began_stable, s.is_last)
+        onward = _Search(s.steps, s.done + 1, x, squared, began_stable, s.is_last)
 
         def again() -> _Search:
             growth = jnp.where(is_settled, jnp.sqrt(squared) / _AIM, _MOST_GROWTH)
-            count = jnp.minimum(jnp.ceil(s.count * growth), MOST_STEPS).astype(jnp.int32)
-            return first._replace(count=count, is_last=is_settled)
+            count = jnp.minimum(jnp.ceil(s.steps * growth), MOST_STEPS).astype(jnp.int32)
+            return first._replace(steps=count, is_last=is_settled)
 
         return lax.cond(goes_on, lambda: onward, again)
 
     true, false = jnp.array(True), jnp.array(False)
     first = _Search(jnp.int32(1), jnp.int32(0), start, jnp.zeros((), start.dtype), true, false)
-    end = lax.while_loop(lambda s: s.done < s.count, step, first)
+    end = lax.while_loop(lambda s: s.done < s.steps, step, first)
     is_stable = end.squared <= _STABLE**2
     # A plant that blows up within the sample has diverged, which is not the solver's failure.
-    return jnp.where(is_stable, end.x, jnp.nan), end.count, ~(end.squared > 0) | end.began_stable
+    return jnp.where(is_stable, end.x, jnp.nan), end.steps, end.began_stable
 
 
 def _in_steps(dt: float, count: Array, field: Field, x: State) -> State:
