@@ -110,7 +110,7 @@ def test_lqr_for_any_q(is_wide, dt):
             A, B, *_ = signal.cont2discrete((A, B, A, B), dt)
             P = linalg.solve_discrete_are(A, B, Q, np.eye(2))
             expected = np.linalg.solve(np.eye(2) + B.T @ P @ B, B.T @ P @ A)
-        tolerance = (1e-7 if is_wide else 2e-3) * max(abs(expected).max(), 1)
+        tolerance = (1e-7 if is_wide else 1e-4) * max(abs(expected).max(), 1)
         assert_allclose(gain, expected, rtol=0, atol=tolerance, err_msg=f"seed {seed}")
 
 

@@ -1,6 +1,7 @@
 """A `Scan` as printed C, called through XLA's foreign function interface."""
 
 import hashlib
+import threading
 from functools import cached_property
 from math import ceil, prod
 from pathlib import Path
@@ -28,6 +29,7 @@ _WORTH_SHARING = 1e6
 
 # A library must stay loaded for as long as XLA may call it.
 _libraries: dict[str, Any] = {}
+_registering = threading.Lock()
 
 
 class Source(NamedTuple):
@@ -124,9 +126,10 @@ class Kernel:
         """Compile it, and return the name under which XLA knows it."""
         text = self.source(self.lanes).text
         name = f"jaxctrl_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
-        if name not in _libraries:
-            library = _libraries.setdefault(name, compiler().library(text))
-            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library.handler), platform="cpu")
+        with _registering:
+            if name not in _libraries:
+                library = _libraries[name] = compiler().library(text)
+                jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library.handler), "cpu")
         return name
 
     def __call__(self, *operands: Array) -> list[Array]:

@@ -50,6 +50,14 @@ def scan(
     return jax.tree.unflatten(jax.tree.structure(traced.result), results)
 
 
+def in_64_bits(function: Callable[..., Array], *arguments: Array) -> Array:
+    """The function's result, computed as widely as a native loop computes float32."""
+    if jnp.result_type(*arguments) != jnp.float32:
+        return function(*arguments)
+    # As the carry, the arguments keep the work from moving out of the loop.
+    return scan(lambda carry, _: (carry, function(*carry)), arguments, 1)[1][0]
+
+
 def is_printable(step: Program) -> bool:
     try:
         printable(step)

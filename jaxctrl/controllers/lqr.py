@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..compiler import in_64_bits
 from ..core.controller import ContinuousController
 from ..core.numbers import concrete, in_full_precision
 from ..core.part import Vector
@@ -15,7 +16,7 @@ from ..core.sample import Sample
 from ..linear.equilibrium import Equilibrium, drift, equilibrium, input_count
 from ..linear.operating_point import checked
 from ..linear.riccati import continuous_gain, discrete_gain
-from ..linear.state_space import state_space
+from ..linear.state_space import held, state_space
 
 
 class LQR(ContinuousController):
@@ -73,10 +74,18 @@ class LQR(ContinuousController):
     @in_full_precision
     def _design(self, dt: float | None) -> "_Design":
         point = equilibrium(self.model, self.x_eq, self.u_eq)
-        A, B, _ = state_space(self.model, *point, dt)
-        Q, R = as_matrix(self.Q, len(A), "LQR.Q"), as_matrix(self.R, B.shape[1], "LQR.R")
-        gain = (continuous_gain if dt is None else discrete_gain)(A, B, Q, R)
         A, B, _ = state_space(self.model, *point)
+        Q, R = as_matrix(self.Q, len(A), "LQR.Q"), as_matrix(self.R, B.shape[1], "LQR.R")
+        if is_discrete := isinstance(self.model, DiscretePlant):
+            self.model.require_dt(dt or self.model.dt)
+
+        def optimal(A: Array, B: Array, Q: Array, R: Array) -> Array:
+            if dt is None:
+                return continuous_gain(A, B, Q, R)
+            sampled = (jnp.eye(len(A)) + dt * A, dt * B) if is_discrete else held(A, B, dt)
+            return discrete_gain(*sampled, Q, R)
+
+        gain = in_64_bits(optimal, A, B, Q, R)
         weights = jnp.where(Q.diagonal() > 0, Q.diagonal(), 1), R.diagonal()
         rate = drift(self.model, *point)
         return _Design(point, rate, gain, B @ gain - A, B, *map(jnp.sqrt, weights))

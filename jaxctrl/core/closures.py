@@ -6,6 +6,7 @@ reach by name, and a change starts a new edition, for which JAX traces everythin
 """
 
 import dataclasses
+import dis
 import hashlib
 import inspect
 import itertools
@@ -125,7 +126,7 @@ def _reachable(node: Any, names: frozenset[str]) -> list[Any]:
         owners = filter(_is_users, node.__mro__)
         return [x for own in owners for name, x in vars(own).items() if _is_member(name)]
     if isinstance(node, FunctionType) and is_users_file(node.__code__.co_filename):
-        read = [node.__globals__.get(name) for name in sorted(names)]
+        read = [node.__globals__.get(name) for name in _globals(node.__code__)]
         cells = [_contents(cell) for cell in node.__closure__ or ()]
         return [*read, *cells, node.__defaults__, node.__kwdefaults__]
     if (wrapped := inspect.getattr_static(node, "__wrapped__", None)) is not None:  # By `jax.jit`.
@@ -147,7 +148,20 @@ def _contents(cell: Any) -> Any:
         return None
 
 
+def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_inner_code(constant)
+
+
 @lru_cache(maxsize=4096)
 def _names(code: CodeType) -> frozenset[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return frozenset(code.co_names).union(*map(_names, inner))
+    return frozenset(name for part in _with_inner_code(code) for name in part.co_names)
+
+
+@lru_cache(maxsize=4096)
+def _globals(code: CodeType) -> list[str]:
+    """Its names include attributes, and `self.k` has nothing to do with a global `k`."""
+    steps = (step for part in _with_inner_code(code) for step in dis.get_instructions(part))
+    return sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})

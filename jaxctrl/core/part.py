@@ -152,7 +152,7 @@ def _plain(count: Any) -> Any:
 
 def _checked(value: Any, annotation: Any, label: str) -> Any:
     if getattr(annotation, "dtype", Float) in (Int, UInt, Integer):
-        return jnp.asarray(value)
+        return jnp.array(value)
     value = _converted(value)
     kinds = [kind for kind in _SHAPES if annotation in (kind, kind | None)]
     if not kinds or (value is None and annotation != kinds[0]):

@@ -6,7 +6,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from ..core.numbers import root
+from ..compiler.rounding import epsilon
 from ..core.spectrum import Square, log_radius
 
 Tall = Float[Array, "states inputs"]
@@ -76,22 +76,42 @@ def _gain(A: Square, B: Tall, P: Square, R: Array) -> Float[Array, "inputs state
 def _cost_to_go(A: Square, B: Tall, Q: Square) -> Square:
     """The P with which xᵀPx is the least Σ xᵀQx + uᵀu."""
     P = _doubled(A, B, Q)
-    is_stable = log_radius(A - B @ _gain(A, B, P, jnp.eye(B.shape[1]))) < _UNSTABLE
+    is_right = _is_stabilising_solution(A, B, Q, P)
 
     def repaired(_: tuple[Array, Square]) -> tuple[Array, Square]:
         return jnp.array(True), _stabilising(A, B, Q, P)
 
     # The doubling never sees an unstable mode that costs nothing, so it leaves that unstable. A
     # loop that runs once at most stands for a `cond`, which under `vmap` would always run.
-    return lax.while_loop(lambda state: ~state[0], repaired, (is_stable, P))[1]
+    return lax.while_loop(lambda state: ~state[0], repaired, (is_right, P))[1]
+
+
+def _is_stabilising_solution(A: Square, B: Tall, Q: Square, P: Square) -> Array:
+    K = _gain(A, B, P, jnp.eye(B.shape[1]))
+    closed, cost = A - B @ K, Q + K.T @ K
+    rounding = epsilon(P.diagonal())
+    allowed = jnp.sqrt(jnp.sqrt(rounding) * cost.diagonal() + 100 * rounding * P.diagonal())
+    is_solution = abs(cost + closed.T @ P @ closed - P) <= jnp.outer(allowed, allowed)
+    return is_solution.all() & jnp.isfinite(P).all() & (log_radius(closed) < _UNSTABLE)
 
 
 def _doubled(A: Square, B: Tall, Q: Square) -> Square:
+    E = cost_root(A, B, _semidefinite_root(Q))
+    return E.T @ E
+
+
+def _semidefinite_root(Q: Square) -> Square:
+    """Cholesky's rows, the largest pivot first. What is left below rounding counts as zero."""
     sizes = jnp.sqrt(abs(Q.diagonal()))
     unit = jnp.where(sizes > 0, sizes, 1)
-    weights, directions = jnp.linalg.eigh(Q / jnp.outer(unit, unit))
-    E = cost_root(A, B, root(weights)[:, None] * directions.T * sizes)
-    return E.T @ E
+
+    def eliminated(rest: Square, _: None) -> tuple[Square, Array]:
+        pivot = rest.diagonal().argmax()
+        counts = rest[pivot, pivot] > 2 * len(Q) * jnp.finfo(Q.dtype).eps
+        row = jnp.where(counts, rest[pivot] * lax.rsqrt(rest[pivot, pivot]), 0)
+        return rest - jnp.outer(row, row), row
+
+    return lax.scan(eliminated, (Q + Q.T) / 2 / jnp.outer(unit, unit), length=len(Q))[1] * sizes
 
 
 def _stabilising(A: Square, B: Tall, Q: Square, fallback: Square) -> Square:

@@ -157,3 +157,12 @@ def test_simulate_notices_what_a_users_function_reads(monkeypatch):
     offset = 2.0
     ends.append(jc.sweep(lambda loop: jc.simulate(loop, 1.0).x[-1, 0], loop, {"reference": [0]})[0])
     assert_allclose(ends, [1, 2, 6, 30, 42])
+
+
+def test_a_global_with_the_name_of_an_attribute_compiles_nothing(monkeypatch):
+    traces = []
+    loop = free(lambda t, x, u: traces.append(x.size) or u, [0])
+    for size in range(3):
+        monkeypatch.setitem(globals(), "size", size)
+        jc.simulate(loop, 1.0)
+    assert len(traces) == 1

@@ -36,6 +36,8 @@ _WRITTEN_IN_JAX = frozenset(
 _LONGEST_SORT = 128
 _LARGEST_MATRIX = 64
 _LARGEST_PRODUCT = 64**3
+# Such a constant has to stand in the text of the C.
+_LARGEST_TABLE = 200_000
 
 
 class UnprintableError(Exception):
@@ -175,6 +177,8 @@ def has_scalar_type(dtype: Any) -> bool:
 
 def _require_type(value: Value) -> None:
     dtype = value.aval.dtype
+    if value.constant is not None and value.aval.size > _LARGEST_TABLE:
+        raise UnprintableError("a large constant in a `jit` inside a branch or a loop")
     if not (has_scalar_type(dtype) or (random.is_threefry(dtype) and value.constant is None)):
         raise UnprintableError(f"numbers of the type {dtype}")
 
