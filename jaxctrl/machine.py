@@ -47,9 +47,10 @@ def available_bytes(on_device: bool = False) -> int:
     available = psutil.virtual_memory().available
     for limit, used, details, droppable in _MEMORY_FILES:
         with suppress(OSError, ValueError):
-            entries = _words(details)
             spare = int(_words(limit)[0]) - int(_words(used)[0])
-            available = min(available, spare + int(entries[entries.index(droppable) + 1]))
+            if spare < available:
+                entries = _words(details)
+                available = min(available, spare + int(entries[entries.index(droppable) + 1]))
     return available
 
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from scipy import signal
 from typer.testing import CliRunner
 
@@ -14,6 +15,7 @@ def jaxctrl(*arguments):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.slow
 def test_the_demo_prints_its_figures_and_writes_its_plots(tmp_path):
     result = jaxctrl("demo", "--out", tmp_path / "plots")
     assert result.returncode == 0, result.stderr

@@ -34,7 +34,7 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.examples
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run_as_a_new_user_gets_them(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -96,7 +96,15 @@ def _current(array: Any) -> Any:
 
 
 def _placed(leaves: list[Any], mesh: Mesh, spec: P) -> list[Any]:
-    return jax.device_put(leaves, NamedSharding(mesh, spec))
+    """Moving an array that is in place already would cost a tenth of a short sweep."""
+    sharding = NamedSharding(mesh, spec)
+
+    def is_in_place(leaf: Any) -> bool:
+        return (
+            mesh.size == 1 and isinstance(leaf, jax.Array) and leaf.devices() == sharding.device_set
+        )
+
+    return [leaf if is_in_place(leaf) else jax.device_put(leaf, sharding) for leaf in leaves]
 
 
 @dataclass(unsafe_hash=True)

@@ -23,6 +23,7 @@ def in_range(A: Any, B: Any, C: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray
         return A, B, C
     # One more state stands for all inputs and outputs.
     system = np.block([[A, abs(B).sum(1)[:, None]], [abs(C).sum(0), 0]])
-    *units, outside = matrix_balance(system, permute=False, separate=True)[1][0]
+    with np.errstate(invalid="ignore"):  # SciPy casts the factors to integers, and drops those.
+        *units, outside = matrix_balance(system, permute=False, separate=True)[1][0]
     units = np.array(units) / outside
     return A * units / units[:, None], B / units[:, None], C * units

@@ -16,6 +16,8 @@ from jaxctrl.compiler import scan
 PROGRAMS = int(os.environ.get("JAXCTRL_PROGRAMS", 24))
 LENGTH = 5
 
+pytestmark = pytest.mark.slow
+
 
 def square(v, w):
     return jnp.outer(jnp.tanh(v), jnp.cos(w)) / len(v) + jnp.roll(jnp.eye(len(v)), 1, 0)

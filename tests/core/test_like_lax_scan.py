@@ -36,12 +36,12 @@ def predicting(gain, state, e):
 
 
 def counting_down(gain, clock, e):
-    def fraction():  # It would never end at the clock's start.
-        return lax.while_loop(lambda v: v > clock[0], lambda v: v - clock[0], 3 + e[0])
+    start = lax.stop_gradient(3 + e[0])
 
-    return gain * e * lax.cond(
-        clock[0] > 0, lambda: lax.stop_gradient(fraction()), lambda: 1.0
-    ), clock + 0.21
+    def fraction():  # It would never end at the clock's start.
+        return lax.while_loop(lambda v: v > clock[0], lambda v: v - clock[0], start)
+
+    return gain * e * lax.cond(clock[0] > 0, fraction, lambda: 1.0), clock + 0.21
 
 
 def on_the_host(gain, count, e):
@@ -200,5 +200,6 @@ for kind in jax.sharding.AxisType.Explicit, jax.sharding.AxisType.Auto:
 """
 
 
+@pytest.mark.slow
 def test_vmap_under_a_mesh():
     subprocess.run([sys.executable, "-c", ON_A_MESH], check=True)

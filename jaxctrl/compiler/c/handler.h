@@ -37,6 +37,8 @@ static int succeeded(const XLA_FFI_Api *api, XLA_FFI_Error *error) {
 }
 
 #ifdef WITHOUT_RUNTIME
+/* Zig 0.16 asks for the first name, and later ones for the second. */
+int _DllMainCRTStartup(void *library, unsigned reason, void *reserved) { return 1; }
 int DllMainCRTStartup(void *library, unsigned reason, void *reserved) { return 1; }
 #endif
 

@@ -35,6 +35,7 @@ _KNOWN: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in COMPARISONS},
     **{name: getattr(np, name) for name in ("sqrt", "fabs", "floor", "ceil", "rint")},
 }
+_ANY = -np.inf, np.inf
 _COMMUTING = frozenset(("add", "mul", "and", "or", "xor", "eq", "ne"))
 
 
@@ -47,13 +48,14 @@ def _operator(name: str, is_reflected: bool = False) -> Callable[..., Entry]:
 class Scalar:
     """The result of one operation. Names that are not operators are functions of C's libm."""
 
-    __slots__ = ("arguments", "code", "dtype", "is_early", "number", "operation")
+    __slots__ = ("arguments", "code", "dtype", "is_early", "limits", "number", "operation")
     __array_ufunc__ = None  # So NumPy leaves `constant * scalar` to the scalar.
 
     def __init__(self, code: "Code", operation: str, arguments: tuple, dtype: np.dtype) -> None:
         self.code, self.operation, self.arguments, self.dtype = code, operation, arguments, dtype
         self.number = code.size = code.size + 1
         self.is_early = False  # Whether it is computed outside all loops and branches.
+        self.limits = _ANY  # It lies between these, unless it is NaN.
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -166,7 +168,9 @@ class Code:
         if is_known(condition) or _name(chosen) == _name(other):
             return other if is_known(condition) and not condition else chosen
         arguments = condition, self.settled(chosen), self.settled(other)
-        return self._pure("select", arguments, chosen.dtype)
+        selected = self._pure("select", arguments, chosen.dtype)
+        selected.limits = _limits_of_choice(*arguments)
+        return selected
 
     def clamp(self, entry: Entry, low: Entry, high: Entry) -> Entry:
         """The entry within its limits. NaN stays NaN."""
@@ -188,7 +192,10 @@ class Code:
         is_wider = entry.dtype.itemsize > dtype.itemsize and entry.dtype.kind == dtype.kind
         if is_wider and entry.operation == "convert" and entry.arguments[0].dtype == dtype:
             return entry.arguments[0]
-        return self._pure("convert", (entry,), dtype)
+        converted, (low, high) = self._pure("convert", (entry,), dtype), entry.limits
+        if 0 <= low <= high < 2**24 and dtype.itemsize >= 4:  # Such whole numbers fit in any type.
+            converted.limits = int(low), int(high) + (high > int(high))
+        return converted
 
     def bitcast(self, entry: Entry, dtype: Any) -> Entry:
         if is_known(entry):
@@ -304,8 +311,28 @@ def _name(entry: Any) -> Hashable:
     return (entry.dtype, entry.tobytes()) if isinstance(entry, np.generic) else entry
 
 
-def _shortcut(operation: str, left: Entry, right: Entry = None) -> Entry:
-    """The result where a constant on the right makes the operation needless."""
+def _limits(entry: Entry) -> tuple[Any, Any]:
+    if isinstance(entry, Scalar):
+        return entry.limits
+    return _ANY if entry != entry else (entry.item(), entry.item())
+
+
+def _limits_of_choice(condition: Scalar, chosen: Entry, other: Entry) -> tuple[Any, Any]:
+    """A clip narrows them, which spares an index the checks that it would get again."""
+    (low, high), (other_low, other_high) = _limits(chosen), _limits(other)
+    if condition.operation == "lt":  # The other is taken unless it is beyond a limit.
+        left, right = condition.arguments
+        if left is other and is_known(right):
+            other_low = max(other_low, _limits(right)[0])
+        if right is other and is_known(left):
+            other_high = min(other_high, _limits(left)[1])
+    return min(low, other_low), max(high, other_high)
+
+
+def _shortcut(operation: str, left: Entry, right: Entry = None, *_: Entry) -> Entry:
+    """The result where a constant on the right, or the limits, make the operation needless."""
+    if operation == "lt" and _limits(left)[0] >= _limits(right)[1]:
+        return np.False_
     if operation == "neg" and left.operation == "neg":
         return left.arguments[0]
     if right is None or not is_known(right):

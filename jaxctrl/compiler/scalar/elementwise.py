@@ -101,10 +101,10 @@ def converted(code: Code, x: Entry, dtype: np.dtype) -> Entry:
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return code.convert(x, dtype)
     x, limits = code.convert(x, REAL), np.iinfo(dtype)
-    beyond = float(limits.max + 1)
-    inside = code.select(x > float(limits.min), x, code.select(x < 0, float(limits.min), 0.0))
-    whole = code.convert(code.select(x < beyond, inside, 0), dtype)
-    return code.select(x >= beyond, limits.max, whole)
+    largest = np.floor(np.nextafter(float(limits.max + 1), 0))
+    inside = code.select(is_nan(code, x), 0, code.clamp(x, float(limits.min), largest))
+    whole = code.convert(inside, dtype)
+    return whole if int(largest) == limits.max else code.select(x > largest, limits.max, whole)
 
 
 def _integer_power(code: Code, x: Entry, *, y: int) -> Entry:
