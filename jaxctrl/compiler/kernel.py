@@ -128,7 +128,7 @@ class Kernel:
         name = f"jaxctrl_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
         with _registering:
             if name not in _libraries:
-                library = _libraries[name] = compiler().library(text)
+                library = _libraries[name] = compiler().library(text, self.lanes > 1)
                 jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library.handler), "cpu")
         return name
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, PyTree
 from ..compiler import stayed_finite
 from .closures import up_to_date
 from .controller import ContinuousController
-from .failure import Failure, Health, sizes_of
+from .failure import Failure, Health
 from .filter import ContinuousFilter
 from .loop import Loop
 from .numbers import in_full_precision, seconds
@@ -158,6 +158,6 @@ def _integrated(
     health = Health(jnp.int32(Failure.NONE), every * reached)
     health = health.noting(Failure.SOLVER, ~is_solved & jnp.isfinite(last).all())
     health = health.noting(Failure.DIVERGED, ~(is_solved & is_finite))
-    failure, passed = health.judging_growth(sizes_of(rows), every)
+    failure, passed = health.judging_growth(rows["x"], rows["reference"], every)
     verdict, saved = (failure, passed * loop.dt), range(0, steps + 1, every)
     return finished(loop, times, rows, verdict, final, jnp.int32(0), saved)

@@ -60,13 +60,18 @@ class Health(NamedTuple):
     def counted(self) -> "Health":
         return self._replace(passed=self.passed + (self.failure == Failure.NONE))
 
-    def judging_growth(self, sizes: Float[Array, "looks 2"], stride: int) -> "Health":
-        """Note an explosion, from the sizes of the state and the reference every `stride` samples.
+    def judging_growth(
+        self, x: Float[Array, "looks states"], reference: Float[Array, "looks tracked"], stride: int
+    ) -> "Health":
+        """Note an explosion, from the state and the reference every `stride` samples.
 
         Only ratios count, so units do not. A state that is merely large, or that grows as a power
         of time, is no explosion.
         """
-        peaks, demands = lax.cummax(lax.stop_gradient(sizes)).T
+        sizes = jnp.stack(
+            [abs(rows).max(1, initial=0) for rows in lax.stop_gradient((x, reference))]
+        )
+        peaks, demands = lax.cummax(sizes, 1)
         given = jnp.maximum(peaks[0], demands[-1])
         scale = jnp.where(given > 0, given, jnp.where(peaks > 0, peaks, jnp.inf).min())
         early, late, last = (peaks[(len(peaks) - 1) * eighths // 8] for eighths in (6, 7, 8))
@@ -76,8 +81,3 @@ class Health(NamedTuple):
         has_exploded = is_beyond[-1] & (is_growing | is_certain) & (self.failure == Failure.NONE)
         when = jnp.where(has_exploded, stride * is_beyond.argmax(), self.passed)
         return Health(self.noting(Failure.EXPLODED, has_exploded).failure, when.astype(jnp.int32))
-
-
-def sizes_of(row: dict[str, Any]) -> Float[Array, "*rows 2"]:
-    """What `judging_growth` needs of a run's row."""
-    return jnp.stack([abs(row[name]).max(-1, initial=0) for name in ("x", "reference")], -1)

@@ -14,7 +14,7 @@ from ..compiler import scan, stayed_finite
 from ..compiler.explanation import Explanation, explained
 from ..machine import require_memory
 from .closures import up_to_date
-from .failure import Failure, Health, sizes_of
+from .failure import Failure, Health
 from .loop import Loop
 from .numbers import in_full_precision, scaled, seconds, whole_number
 from .part import combined, partitioned
@@ -131,14 +131,14 @@ def _compiled(
         health = health.noting(Failure.SINGULAR, is_singular)
         health = health.noting(Failure.DIVERGED, ~jnp.isfinite(row["error"].sum() + row["u"].sum()))
         health = health.noting(Failure.SOLVER, False if is_solved is True else ~is_solved)
-        return (state._replace(x=x), health.counted()), (row, sizes_of(row))
+        return (state._replace(x=x), health.counted()), (row, (row["x"], row["reference"]))
 
     require_room(instant(first), state, settings.record, len(saved))
     looks = range(0, length, max(length // _LOOKS, 1))
     start, options = (state, Health.fresh()), {"native": settings.native, "guarded": True}
-    (final, health), (rows, sizes) = scan(sample, start, length, (saved, looks), **options)
+    (final, health), (rows, looked) = scan(sample, start, length, (saved, looks), **options)
     health = health.noting(Failure.DIVERGED, ~stayed_finite(state, final))
-    failure, passed = health.judging_growth(sizes, looks.step)
+    failure, passed = health.judging_growth(*looked, looks.step)
     failed_at = instant(first + passed).t
     if failed:  # An earlier failure stands.
         failure, failed_at = (

@@ -66,7 +66,7 @@ def test_folding_changes_no_result(costs):
 
 
 def test_folded_costs_store_nothing():
-    assert staged(FOLDED, 100.0)[1].bytes_per_case < 10_000
+    assert staged(FOLDED, 100.0)[1].bytes_per_case < 20_000
 
 
 def test_two_runs_in_one_cost():

@@ -23,7 +23,8 @@ ZIG = sys.executable, "-m", "ziglang"
 FLAGS = "-O2 -g0 -w -fPIC -ffp-contract=fast -fno-math-errno -fno-trapping-math".split()
 # The lanes are written out already, and looking for more takes most of clang's time.
 FLAGS += ["-fno-tree-slp-vectorize", "-fno-strict-aliasing"]
-# In a step with more lines than this, clang's reordering only makes it run out of registers.
+# In a step with more lines than this, clang's reordering only makes it run out of registers,
+# and so does spreading each constant over a vector before the loop.
 _LONGEST_SCHEDULED = 3000
 # Zig would take a minute to build C's runtime, so the library links to what Python has loaded.
 _LINKING = {
@@ -54,10 +55,11 @@ class Compiler:
     def vector_bytes(self) -> int:
         return 64 if "__AVX512F__" in self.macros else 32 if "__AVX2__" in self.macros else 16
 
-    def library(self, source: str) -> ctypes.CDLL:
+    def library(self, source: str, has_lanes: bool) -> ctypes.CDLL:
         command = self.command
         if "__clang__" in self.macros and source.count("\n") > _LONGEST_SCHEDULED:
             command += ("-mllvm", "-enable-misched=false")
+            command += ("-mllvm", "-disable-machine-licm") * has_lanes
         identity = source, self.macros, *command[1:], version("jaxlib")
         key = hashlib.sha256("\0".join(identity).encode()).hexdigest()
         if (library := cache.read(key)) is None:
