@@ -68,16 +68,15 @@ class Health(NamedTuple):
         Only ratios count, so units do not. A state that is merely large, or that grows as a power
         of time, is no explosion.
         """
-        sizes = jnp.stack(
-            [abs(rows).max(1, initial=0) for rows in lax.stop_gradient((x, reference))]
-        )
-        peaks, demands = lax.cummax(sizes, 1)
-        given = jnp.maximum(peaks[0], demands[-1])
-        scale = jnp.where(given > 0, given, jnp.where(peaks > 0, peaks, jnp.inf).min())
-        early, late, last = (peaks[(len(peaks) - 1) * eighths // 8] for eighths in (6, 7, 8))
+        # Behind the barrier a sweep leaves this work out of the loop, where every step would pay.
+        x, reference = lax.optimization_barrier(lax.stop_gradient((x, reference)))
+        sizes = abs(x).max(1, initial=0)
+        given = jnp.maximum(sizes[0], abs(reference).max(initial=0))
+        scale = jnp.where(given > 0, given, sizes[(sizes > 0).argmax()])
+        early, late, last = (sizes[: 1 + (len(x) - 1) * part // 8].max() for part in (6, 7, 8))
         is_growing = (last > _STILL_GROWING * late) & (late > _STILL_GROWING * early)
         is_certain = (given > 0) & (last / _BEYOND_DOUBT > given) & (last > _STILL_GROWING * early)
-        is_beyond = peaks / _EXPLOSION > scale
-        has_exploded = is_beyond[-1] & (is_growing | is_certain) & (self.failure == Failure.NONE)
+        is_beyond = sizes / _EXPLOSION > scale
+        has_exploded = (last / _EXPLOSION > scale) & (is_growing | is_certain) & (self.failure == Failure.NONE)
         when = jnp.where(has_exploded, stride * is_beyond.argmax(), self.passed)
         return Health(self.noting(Failure.EXPLODED, has_exploded).failure, when.astype(jnp.int32))
