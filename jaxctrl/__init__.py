@@ -1,5 +1,8 @@
 """Differentiable control research in JAX: simulate a closed loop, sweep it, and tune it."""
 
+# Far down a chain of imports, CPython 3.13 can take 0.3 s longer over JAX.
+import jax as _jax  # noqa: F401
+
 from . import laguerre, metrics, plants
 from .cells.cell_model import CellModel
 from .cells.correction import Correction

@@ -77,6 +77,8 @@ class Health(NamedTuple):
         is_growing = (last > _STILL_GROWING * late) & (late > _STILL_GROWING * early)
         is_certain = (given > 0) & (last / _BEYOND_DOUBT > given) & (last > _STILL_GROWING * early)
         is_beyond = sizes / _EXPLOSION > scale
-        has_exploded = (last / _EXPLOSION > scale) & (is_growing | is_certain) & (self.failure == Failure.NONE)
+        has_exploded = (
+            (last / _EXPLOSION > scale) & (is_growing | is_certain) & (self.failure == Failure.NONE)
+        )
         when = jnp.where(has_exploded, stride * is_beyond.argmax(), self.passed)
         return Health(self.noting(Failure.EXPLODED, has_exploded).failure, when.astype(jnp.int32))
