@@ -30,7 +30,8 @@ def _shown(place: Place) -> str:
 
 
 class Describer:
-    """
+    """Describes one value.
+
     Attributes:
         arrays: The arrays that the description refers to by their `index`.
         supplied: The classes and functions at each place, for `like`.
@@ -142,9 +143,7 @@ def _shaped_like(stored: Node, like: Any) -> Any:
 def _differences(stored: Node, like: Node, place: Place) -> Iterator[str]:
     """The outermost places at which `like` would change what was stored."""
     is_selection = like["kind"] == "dict" and stored["kind"] in ("dict", "record")
-    # Our own solvers need nothing from `like`, and format 1 did not look inside a plain partial.
-    is_default = stored["kind"] == "solver" and stored["tag"] and _outline(like) == "a setting"
-    if is_default or (stored.get("name") == "function" and like["kind"] == "plain partial"):
+    if _is_as_in_format_1(stored, like):
         return
     both = [node.get("settings", ()) for node in (stored, like)]
     has_other_settings = len(both[0]) == len(both[1]) and both[0] != both[1]
@@ -160,6 +159,16 @@ def _differences(stored: Node, like: Node, place: Place) -> Iterator[str]:
         yield from _differences(theirs.get(key, absent), ours.get(key, absent), (*place, key))
 
 
+def _is_as_in_format_1(stored: Node, like: Node) -> bool:
+    """Whether `like` differs only as the same code would have in the release of format 1."""
+    if like["kind"] == "tuple":  # A field of `tuple[int, ...]` became an array.
+        is_plain = all(entry["kind"] == "plain" for _, entry in like["items"])
+        return is_plain and stored.get("shape") == [len(like["items"])]
+    if like["kind"] == "plain partial":  # It was not looked into.
+        return stored.get("name") == "function"
+    return stored.get("tag") == "RK4" and like["kind"] == "plain"  # It was the default solver.
+
+
 def _outline(node: Node) -> str:
     """What a value is, without its numbers."""
     if "shape" in node:
@@ -171,6 +180,8 @@ def _outline(node: Node) -> str:
 
 @dataclasses.dataclass
 class Builder:
+    """Makes the value of a description, from its arrays and what `like` has supplied."""
+
     array: Callable[[Node], np.ndarray]
     supplied: dict[Place, Any]
     migrated: Callable[[str | None, dict[str, Any]], dict[str, Any]]

@@ -13,7 +13,8 @@ from ..machine import require_memory
 
 
 class Results:
-    """
+    """Room for every case of a sweep.
+
     Args:
         name: The name of a result that is one array.
         variants: The length of each axis over structures, by its name.

@@ -12,7 +12,7 @@ import sqlite3
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -38,10 +38,11 @@ class Store:
 
     def __init__(self, path: str | os.PathLike) -> None:
         self._path, self._committed, self._is_writable = path, time.monotonic(), True
-        with self._reading():
-            self._database = sqlite3.connect(path)
+        with self._reading(), ExitStack() as on_refusal:
+            self._database = on_refusal.enter_context(closing(sqlite3.connect(path)))
             self.version = self._one("PRAGMA user_version") if self._holds_tables() else 0
             self.description = self._checked_description() if self.version else None
+            on_refusal.pop_all()
 
     def refusal(self, problem: str) -> ValueError:
         return ValueError(f"{self._path} {problem}. It is left as it was; choose another store.")

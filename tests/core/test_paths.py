@@ -67,3 +67,19 @@ def test_a_part_is_checked_only_in_its_final_form():
 def test_a_mistyped_path_gets_the_nearest_right_one(loop, path, hint):
     with pytest.raises(KeyError, match=hint):
         jc.replace(loop, {path: 1.0})
+
+
+def test_a_tuple_of_integers_is_structure_and_opens_from_the_floats_of_format_1(tmp_path):
+    def made(annotation):
+        class Picking(jc.Filter):
+            channels: annotation
+
+            def step(self, state, signal, clock):
+                return signal[self.channels[0] :], state
+
+        return Picking([1, 0])
+
+    jc.save(tmp_path / "old.jc", made(jax.Array))
+    picking = jc.load(tmp_path / "old.jc", like=made(tuple[int, ...]))
+    assert repr(picking.channels) == repr(made(tuple[int, ...]).channels) == "(1, 0)"
+    assert not jc.parameters(picking)

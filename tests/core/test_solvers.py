@@ -125,6 +125,17 @@ def test_friction_that_sticks_does_not_fail():
     assert abs(run.x[50:]).max() < 3e-3
 
 
+def test_a_stiff_contact_that_begins_inside_a_sample():
+    def bouncing(t, x, u, p):
+        return jnp.array([x[1], -10 - 1e6 * jnp.minimum(x[0], 0)])
+
+    run = jc.simulate(
+        jc.Loop(jc.plants.FromFunction(bouncing, {}, [1, 0]), jc.OpenLoop(), 0, 0.01), 3.0
+    )
+    energy = 10 * run.x[:, 0] + run.x[:, 1] ** 2 / 2 + 5e5 * np.minimum(run.x[:, 0], 0) ** 2
+    assert_allclose(energy, 10, rtol=3e-3)
+
+
 def test_named_substeps_are_taken_as_they_are():
     loop = jc.Loop(Linear([[-50.0]], [[0]], [1]), jc.OpenLoop(), 0, 0.1, solver=diffrax.Euler())
     ends = [jc.simulate(jc.replace(loop, {"substeps": n}), 0.1).x[-1, 0] for n in (None, 4)]

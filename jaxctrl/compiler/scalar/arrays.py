@@ -54,7 +54,8 @@ def offset(index: Index, shape: Shape) -> Entry:
 
 
 class Array:
-    """
+    """What all three kinds have in common.
+
     Attributes:
         reads: The memory that it depends on, and for each whether it reads only its own index.
         depth: How many operations must be computed for an entry, one after the other.

@@ -19,11 +19,13 @@ from .field import Field, State
 from .runge_kutta import RK4, explicit_step
 
 _BLOCK = 32
-MOST_STEPS = _BLOCK**2
+_MOST_STEPS = _BLOCK**2
 # RK4 errs by z⁴/120 in each radian of an oscillation, so by 4e-6 at most.
 _AIM, _ENOUGH = 0.1, 0.15
-# Friction that flips its sign looks like z = √2 at any step, so steps below this are refined once.
+# Friction that flips its sign looks like z = √2 at any step, so below this z a sample is refined
+# only once. If only a few steps are still too long, they have met an impact, and get one more.
 _SETTLED = 2.0
+_IMPACT = 0.5
 _STABLE = 2.7
 # A step whose estimated error is above this share of its move counts as having the z after it.
 _ROUGH = 0.02, 1.2
@@ -39,8 +41,9 @@ class _Search(NamedTuple):
     squared: Float[Array, ""]
     """The largest z² of the steps done."""
     began_stable: Bool[Array, ""]
-    is_last: Bool[Array, ""]
-    """Whether this count refines one that had settled."""
+    too_long: Int[Array, ""]
+    refinements: Int[Array, ""]
+    """How many attempts in a row before this one had settled."""
 
 
 def resolved_step(field: Field, x: State, dt: float) -> tuple[State, Bool[Array, ""]]:
@@ -69,23 +72,26 @@ def _searched(dt: float, field: Field, start: State) -> tuple[State, Array, Arra
     def step(s: _Search) -> _Search:
         h = dt / s.steps.astype(start.dtype)
         x, slopes = explicit_step(RK4.tableau, field, s.done * h, s.x, h)
-        squared = jnp.maximum(s.squared, lax.stop_gradient(_squared_speed(slopes, s.x, h)))
+        own = lax.stop_gradient(_squared_speed(slopes, s.x, h))
+        squared, too_long = jnp.maximum(s.squared, own), s.too_long + (own > _ENOUGH**2)
         began_stable = jnp.where(s.done == 0, ~(squared > _STABLE**2), s.began_stable)
         # A run that has diverged already is not worth another try.
-        is_final = (s.steps == MOST_STEPS) | ~jnp.isfinite(start).all() | jnp.isnan(field.u).any()
+        is_final = (s.steps == _MOST_STEPS) | ~jnp.isfinite(start).all() | jnp.isnan(field.u).any()
         is_settled = squared <= _SETTLED**2
-        goes_on = (squared <= _ENOUGH**2) | (is_settled & s.is_last) | is_final
-        onward = _Search(s.steps, s.done + 1, x, squared, began_stable, s.is_last)
+        is_impact = (s.refinements == 1) & (s.done + 1 == s.steps) & (5 * too_long <= 2 * s.steps)
+        is_refined = is_settled & (s.refinements > 0) & ~(is_impact & (squared >= _IMPACT**2))
+        goes_on = (squared <= _ENOUGH**2) | is_refined | is_final
+        onward = _Search(s.steps, s.done + 1, x, squared, began_stable, too_long, s.refinements)
 
         def again() -> _Search:
             growth = jnp.where(is_settled, jnp.sqrt(squared) / _AIM, _MOST_GROWTH)
-            count = jnp.minimum(jnp.ceil(s.steps * growth), MOST_STEPS).astype(jnp.int32)
-            return first._replace(steps=count, is_last=is_settled)
+            count = jnp.minimum(jnp.ceil(s.steps * growth), _MOST_STEPS).astype(jnp.int32)
+            return first._replace(steps=count, refinements=is_settled * (s.refinements + 1))
 
         return lax.cond(goes_on, lambda: onward, again)
 
-    true, false = jnp.array(True), jnp.array(False)
-    first = _Search(jnp.int32(1), jnp.int32(0), start, jnp.zeros((), start.dtype), true, false)
+    zero, true = jnp.int32(0), jnp.array(True)
+    first = _Search(zero + 1, zero, start, jnp.zeros((), start.dtype), true, zero, zero)
     end = lax.while_loop(lambda s: s.done < s.steps, step, first)
     is_stable = end.squared <= _STABLE**2
     # A plant that blows up within the sample has diverged, which is not the solver's failure.
