@@ -9,14 +9,22 @@ from .cells.correction import Correction
 from .cells.fixed_point import FixedPoint
 from .cells.learning import Merging, Rule
 from .cells.rotation_cells import RotationCells
+from .controllers.cascade import Cascade
+from .controllers.composite import Composite
+from .controllers.every import Every
 from .controllers.inverse_model import InverseModel, Observation
 from .controllers.linear import LinearController, OpenLoop
 from .controllers.linearising import FeedbackLinearisation
 from .controllers.lqr import LQR
 from .controllers.model_based import ComputedTorque, SlidingMode
+from .controllers.parallel import Parallel
 from .controllers.pid import PID
+from .controllers.scheduled import Scheduled
+from .core.channels import Channel, Channels
 from .core.continuous import simulate_continuous
 from .core.controller import ContinuousController, Controller
+from .core.dynamics import advance
+from .core.events import Event
 from .core.failure import Failure
 from .core.filter import ContinuousFilter, Filter
 from .core.loop import Loop
@@ -32,50 +40,83 @@ from .experiments.cases import Cases
 from .experiments.sweep import sweep
 from .experiments.tune import Tuned, tune
 from .files.saving import load, save
-from .filters import Delay, Disturbance, LowPass, Noise, Quantiser, RateLimit, Saturation
+from .filters import (
+    DeadTime,
+    Delay,
+    Disturbance,
+    LowPass,
+    Noise,
+    Quantiser,
+    RateLimit,
+    Saturation,
+    Select,
+)
 from .identification.identify import identify
 from .identification.model import Identified
 from .laguerre.basis import Laguerre
 from .laguerre.discrete import DiscreteLaguerre
 from .laguerre.filters import DiscreteLaguerreFilter, LaguerreFilter
+from .linear.disk_margins import DiskMargins
 from .linear.equilibrium import trim
-from .linear.linearise import Linearisation, linearise
+from .linear.linearisation import Linearisation
+from .linear.linearise import linearise
+from .linear.margins import Margins
 from .mpc.controller import LaguerreMPC
+from .observers.differentiators import HighGain, SlidingDifferentiator
+from .observers.disturbance import DisturbanceObserver
+from .observers.kalman import Kalman
+from .observers.observed import Observed, Observer
+from .plots.runs import plot_runs
 from .rbf.adaptive import RBFAdaptive
 from .rbf.basis import GaussianBasis
-from .rbf.laws import Adaptation, CompositeLaw, GradientLaw, Law, Lesson
+from .rbf.composite_law import CompositeLaw
+from .rbf.concurrent_law import ConcurrentLaw
+from .rbf.laws import Adaptation, GradientLaw, Law, Lesson
+from .rbf.model_reference import MRAC
 from .rbf.modifications import DeadZone, EModification, Modification, Projection, SigmaModification
 from .rbf.unknown_gain import RBFPassivity, RBFRegularised, RBFUnknownGain
 from .references import Samples, Sine, Spline, Step
 
 __all__ = [
     "Adaptation",
+    "Cascade",
     "Cases",
     "CellModel",
+    "Channel",
+    "Channels",
     "Clock",
+    "Composite",
     "CompositeLaw",
     "ComputedTorque",
+    "ConcurrentLaw",
     "ContinuousController",
     "ContinuousFilter",
     "ControlAffine",
     "Controller",
     "Correction",
+    "DeadTime",
     "DeadZone",
     "Delay",
     "DiscreteLaguerre",
     "DiscreteLaguerreFilter",
     "DiscretePlant",
+    "DiskMargins",
     "Disturbance",
+    "DisturbanceObserver",
     "EModification",
+    "Event",
+    "Every",
     "Failure",
     "FeedbackLinearisation",
     "Filter",
     "FixedPoint",
     "GaussianBasis",
     "GradientLaw",
+    "HighGain",
     "Identified",
     "Interrupted",
     "InverseModel",
+    "Kalman",
     "LQR",
     "Laguerre",
     "LaguerreFilter",
@@ -86,13 +127,18 @@ __all__ = [
     "Linearisation",
     "Loop",
     "LowPass",
+    "MRAC",
+    "Margins",
     "Mechanical",
     "Merging",
     "Modification",
     "Noise",
     "Observation",
+    "Observed",
+    "Observer",
     "OpenLoop",
     "PID",
+    "Parallel",
     "Plant",
     "Projection",
     "Quantiser",
@@ -107,14 +153,18 @@ __all__ = [
     "Sample",
     "Samples",
     "Saturation",
+    "Scheduled",
+    "Select",
     "SigmaModification",
     "Signal",
     "Sine",
+    "SlidingDifferentiator",
     "SlidingMode",
     "Spline",
     "Step",
     "Trajectory",
     "Tuned",
+    "advance",
     "explain",
     "identify",
     "laguerre",
@@ -123,6 +173,7 @@ __all__ = [
     "metrics",
     "parameters",
     "plants",
+    "plot_runs",
     "replace",
     "save",
     "simulate",

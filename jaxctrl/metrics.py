@@ -1,38 +1,73 @@
 """The usual measures of a run, each one number over all channels, or one for each run of a batch.
 
 `since` leaves out the time before it. All are NaN for a run that diverged or ends before `since`,
-and all but `settling_time` are differentiable.
+and all but `settling_time` are differentiable. Each takes `channel=`, to measure only that tracked
+output, or for `effort` and `chattering` only that input.
 """
 
+import dataclasses
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from inspect import signature
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .core.channels import position_in
 from .core.numbers import root
 from .core.trajectory import Trajectory
 
-__all__ = ["chattering", "effort", "iae", "itae", "overshoot", "rms", "settling_time"]
+if TYPE_CHECKING:
+    import pandas
+
+__all__ = ["chattering", "effort", "iae", "itae", "overshoot", "rms", "settling_time", "table"]
 
 Number = Float[Array, "*batch"]
-Metric = TypeVar("Metric", bound=Callable[..., Number])
 
 
-def _metric(measure: Metric) -> Metric:
+def _metric(measure: Callable[..., Number]) -> Callable[..., Number]:
     """Makes a measure NaN wherever it would be a cost of nothing, which would win any search."""
 
     @wraps(measure)
-    def guarded(run: Trajectory, since: float = 0.0, *options: Any, **named: Any) -> Number:
+    def guarded(
+        run: Trajectory, since: float = 0.0, *options: Any, channel: Any = None, **named: Any
+    ) -> Number:
         if run.t.ndim > 1:
-            return jax.vmap(lambda run: guarded(run, since, *options, **named))(run)
+            return jax.vmap(lambda x: guarded(x, since, *options, channel=channel, **named))(run)
         # Reading `run.ok` would tell a sweep that the function judges divergence itself.
         is_valid = ~jnp.isnan(run.error[0]).any() & _is_late(run.t, since).any()
+        if channel is not None:
+            signals = _signals_of(measure.__name__)
+            i = position_in(run.channels.of(signals[0]), channel)
+            run = dataclasses.replace(run, **{x: getattr(run, x)[:, i : i + 1] for x in signals})
         return jnp.where(is_valid, measure(run, since, *options, **named), jnp.nan)
 
-    return cast(Metric, jax.jit(guarded))
+    own, channel = (
+        signature(measure),
+        signature(guarded, follow_wrapped=False).parameters["channel"],
+    )
+    vars(guarded)["__signature__"] = own.replace(parameters=[*own.parameters.values(), channel])
+    return jax.jit(guarded, static_argnames="channel")
+
+
+def _signals_of(metric: str) -> tuple[str, ...]:
+    return ("u",) if metric in ("effort", "chattering") else ("error", "reference")
+
+
+def table(run: Trajectory, since: float = 0.0) -> "pandas.DataFrame":
+    """Every measure of one run, with a row for each tracked output and each input."""
+    import pandas
+
+    if run.t.ndim > 1:
+        raise ValueError("This is a batch of runs. Take one.")
+    rows: dict[str, dict[str, Any]] = {}
+    for metric in (rms, iae, itae, overshoot, settling_time, effort, chattering):
+        for channel in run.channels.of(_signals_of(metric.__name__)[0]):
+            row = rows.setdefault(channel.name, {"unit": channel.unit})
+            row[metric.__name__] = float(metric(run, since, channel=channel.name))
+    return pandas.DataFrame.from_dict(rows, orient="index")
 
 
 @_metric

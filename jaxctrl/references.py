@@ -76,11 +76,12 @@ class Spline(Signal):
     """The cubic spline through `values`, given as `(time,)` or `(time, channel)`.
 
     Its velocity and acceleration are continuous, and its ends are SciPy's "not-a-knot". Outside
-    `times` it holds the nearest value.
+    `times` it holds the nearest value. With `at_rest` it starts and ends with no velocity.
     """
 
     times: Vector
     values: Float[ArrayLike, "time *channels"]
+    at_rest: bool = eqx.field(static=True, default=False, kw_only=True)
 
     def validate(self) -> None:
         shape, times = np.shape(self.values), concrete(self.times)
@@ -100,7 +101,7 @@ class Spline(Signal):
         values = jnp.reshape(self.values, (len(self.times), -1))
         widths = jnp.diff(times)[:, None]
         chords = jnp.diff(values, axis=0) / widths
-        slopes = _slopes(widths, chords)
+        slopes = _slopes(widths, chords, self.at_rest)
         excess = (slopes[:-1] + slopes[1:] - 2 * chords) / widths
         bend = (chords - slopes[:-1]) / widths - excess
         cubics = jnp.stack([excess / widths, bend, slopes[:-1], values[:-1]], axis=1)
@@ -112,13 +113,15 @@ class Spline(Signal):
 
 
 def _slopes(
-    widths: Float[Array, "pieces 1"], chords: Float[Array, "pieces channels"]
+    widths: Float[Array, "pieces 1"], chords: Float[Array, "pieces channels"], at_rest: bool
 ) -> Float[Array, "pieces+1 channels"]:
     """The slopes at the knots that make the second derivative continuous."""
     if len(widths) == 1:
-        return jnp.concatenate([chords, chords])
+        return jnp.concatenate([chords, chords]) * (not at_rest)
 
     def end(h: Array, chord: Array) -> tuple[Array, Array, Array]:
+        if at_rest:
+            return h[1], 0 * h[1], 0 * chord[0]
         if len(h) == 2:  # Three points lie on one parabola.
             return h[1], h[1], 2 * h[1] * chord[0]
         span = h[0] + h[1]

@@ -22,7 +22,7 @@ LAYERS = [
     ("filters", "references"),
     ("linear",),
     ("plants", "controllers"),
-    ("cells", "rbf", "laguerre"),
+    ("observers", "cells", "rbf", "laguerre"),
     ("mpc",),
     ("files", "metrics"),
     ("experiments", "identification"),

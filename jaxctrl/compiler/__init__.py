@@ -21,6 +21,6 @@ prints that step as C.
 
 from . import derivatives as _derivatives  # noqa: F401  (registers rules)
 from . import lowering as _lowering  # noqa: F401  (registers lowerings)
-from .loops import in_64_bits, scan, stayed_finite
+from .loops import in_64_bits, prepared, scan, stayed_finite
 
-__all__ = ["in_64_bits", "scan", "stayed_finite"]
+__all__ = ["in_64_bits", "prepared", "scan", "stayed_finite"]

@@ -95,3 +95,17 @@ def stayed_finite(start: PyTree, end: PyTree) -> Bool[Array, ""]:
         if jnp.issubdtype(after.dtype, jnp.inexact)
     ]
     return jnp.array(kept, bool).all()
+
+
+def prepared(function: Callable[..., PyTree], *arguments: Any) -> Callable[..., PyTree]:
+    """The function, with what does not depend on its arguments computed now.
+
+    A loop then finds that work outside the branch in which the function is called.
+    """
+    if jax.config.jax_disable_jit:
+        return function
+    program, captured, result, has_effects = trace(function, *arguments)
+    if not has_effects:
+        prelude, program = hoisted(program, len(captured))
+        captured = prelude(*captured)
+    return lambda *x: jax.tree.structure(result).unflatten(program(*captured, *jax.tree.leaves(x)))

@@ -36,6 +36,8 @@ def with_rings(loop: Scan, operands: list[Any]) -> list[Array]:
             return writer.function(_written, shifts[op.outputs[0]], op.inputs[1], index)
         if op.name == "slice" and op.inputs[0] in rings and op.outputs[0].aval.shape[0] == 1:
             return writer.function(partial(_read, **op.params), op.inputs[0], index)
+        if op.name == "dynamic_slice" and op.inputs[0] in rings:
+            return writer.function(partial(_read_at, **op.params), index, *op.inputs)
         return None
 
     step = step.rewritten(rewrite)
@@ -53,7 +55,7 @@ def _is_line(step: Program, old: Value, new: Value) -> bool:
     if not (join and join.name == "concatenate" and len(join.inputs) == 2):
         return False
     cuts = [op for op in step.operations if old in op.inputs]
-    if any(op.name != "slice" or set(op.params["strides"] or [1]) != {1} for op in cuts):
+    if not all(map(_is_cut, cuts)):
         return False
     long = [op for op in cuts if op.outputs[0].aval.shape[0] != 1]
     if [op.outputs for op in long] != [join.inputs[:1]] or join.params["dimension"] != 0:
@@ -68,9 +70,22 @@ def _written(ring: Array, row: Array, index: Array) -> Array:
     return lax.dynamic_update_slice_in_dim(ring, row, position, 0, allow_negative_indices=False)
 
 
+def _is_cut(op: Operation) -> bool:
+    if op.name == "dynamic_slice":
+        return op.params["slice_sizes"][0] == 1
+    return op.name == "slice" and set(op.params["strides"] or [1]) == {1}
+
+
 def _read(ring: Array, index: Array, *, start_indices: Any, limit_indices: Any, **_: Any) -> Array:
-    position = lax.rem(
-        lax.rem(index, jnp.int32(len(ring))) + start_indices[0], jnp.int32(len(ring))
-    )
-    row = lax.dynamic_slice_in_dim(ring, position, 1, allow_negative_indices=False)
+    row = _row(ring, index, start_indices[0])
     return lax.slice(row, (0, *start_indices[1:]), (1, *limit_indices[1:]))
+
+
+def _read_at(index: Array, ring: Array, first: Array, *starts: Array, slice_sizes: Any) -> Array:
+    row = _row(ring, index, jnp.clip(first, 0, len(ring) - 1).astype(jnp.int32))
+    return lax.dynamic_slice(row, (0 * first, *starts), slice_sizes, allow_negative_indices=False)
+
+
+def _row(ring: Array, index: Array, number: Any) -> Array:
+    position = lax.rem(lax.rem(index, jnp.int32(len(ring))) + number, jnp.int32(len(ring)))
+    return lax.dynamic_slice_in_dim(ring, position, 1, allow_negative_indices=False)

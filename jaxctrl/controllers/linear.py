@@ -10,7 +10,7 @@ from ..core.controller import ContinuousController
 from ..core.part import Matrix
 from ..core.sample import Sample
 from ..core.signal import SignalLike, require_signal, value_at
-from ..linear.realisation import in_range
+from ..linear import exchange
 from ..linear.state_space import held
 
 State = Float[Array, " states"]
@@ -43,12 +43,10 @@ class LinearController(ContinuousController):
     @classmethod
     def from_control(cls, system: Any) -> "LinearController":
         """A continuous system from python-control."""
-        import control
-
-        system = control.ss(system)
-        if system.isdtime(strict=True):
+        matrices, dt, _ = exchange.from_control(system)
+        if dt:
             raise ValueError("A LinearController must be in continuous time. The loop samples it.")
-        return cls(*in_range(system.A, system.B, system.C), system.D)
+        return cls(*matrices)
 
     def init(self, sample: Sample) -> State:
         if len(sample.reference()) != self.D.shape[1]:

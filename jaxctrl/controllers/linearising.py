@@ -11,29 +11,41 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..core.channels import listed
 from ..core.controller import ContinuousController
-from ..core.filter import Channels
+from ..core.filter import Values
 from ..core.numbers import concrete
 from ..core.part import PerChannel
 from ..core.plant import ControlAffine, Mechanical
 from ..core.sample import Sample
+from .coordinates import require_coordinates
 
 Gain = Float[Array, "tracked inputs"]
 
 
 class Tracking(NamedTuple):
-    r: Channels
-    drift: Channels
+    r: Values
+    drift: Values
     """The y⁽ⁿ⁾ that would keep r constant."""
 
 
-def tracking(Lambda: Array, sample: Sample) -> Tracking:
-    order, rest = divmod(len(sample.y), len(sample.reference()))
+def order_of(sample: Sample) -> int:
+    order, rest = divmod(len(sample.y), len(sample.tracked))
     if rest:
         raise ValueError(
             f"An output of shape {sample.y.shape} is no chain (y, dy, …) of "
-            f"{len(sample.reference())} tracked channel(s)."
+            f"{len(sample.tracked)} tracked channel(s)."
         )
+    return order
+
+
+def state_of(sample: Sample) -> Float[Array, " states"]:
+    """The measurement in the order (y, ẏ, …)."""
+    return sample.measured(order_of(sample)).ravel()
+
+
+def tracking(Lambda: Array, sample: Sample) -> Tracking:
+    order = order_of(sample)
     errors = sample.errors(order)
     weights = coefficients(Lambda, order, len(sample.reference()))[::-1]
     r = errors[-1] + (weights * errors[:-1]).sum(0)
@@ -83,9 +95,11 @@ def gain_of(model: ControlAffine, sample: Sample) -> Gain:
     if sample.y.shape != jnp.shape(model.x0) or len(sample.reference()) != model.tracked:
         raise ValueError(
             f"The model has {len(model.x0)} states and tracks {model.tracked}, but the loop "
-            f"measures shape {sample.y.shape} and tracks {len(sample.reference())}."
+            f"measures {listed(sample.channels)} and tracks {len(sample.reference())}. "
+            "`Observed(controller, HighGain(rate))` adds rates."
         )
-    return jnp.atleast_2d(jnp.asarray(model.g(sample.y), float))
+    require_coordinates("The controller", model, sample, order_of(sample))
+    return jnp.atleast_2d(jnp.asarray(model.g(state_of(sample)), float))
 
 
 def watched_gain(model: ControlAffine, sample: Sample) -> Gain | None:
@@ -102,9 +116,9 @@ def has_lost_rank(model: ControlAffine, earlier: Gain | None, sample: Sample) ->
     return ~(jnp.linalg.det(now @ earlier.T) > 0) & jnp.isfinite(gain_of(model, sample)).all()
 
 
-def inverted(model: ControlAffine, effect: Channels, earlier: Gain | None, sample: Sample) -> Array:
+def inverted(model: ControlAffine, effect: Values, earlier: Gain | None, sample: Sample) -> Array:
     """The input with g u = `effect`, or NaN if g has lost rank."""
-    u = model.input_for(sample.y, effect)
+    u = model.input_for(state_of(sample), effect)
     return jnp.where(has_lost_rank(model, earlier, sample), jnp.nan, u)
 
 
@@ -140,7 +154,7 @@ class FeedbackLinearisation(ContinuousController):
 
     def step(self, state: Gain | None, sample: Sample) -> tuple[Array, Gain | None]:
         r, drift = tracking(self.Lambda, sample)
-        effect = self.Kv * r + drift - jnp.asarray(self.model.f(sample.y))
+        effect = self.Kv * r + drift - jnp.asarray(self.model.f(state_of(sample)))
         return inverted(self.model, effect, state, sample), watched_gain(self.model, sample)
 
     def is_singular(self, state: Gain | None, sample: Sample) -> Any:

@@ -8,8 +8,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..compiler import in_64_bits
+from ..core.channels import names_of
 from ..core.controller import ContinuousController
-from ..core.numbers import concrete, in_full_precision
+from ..core.dynamics import output_of
+from ..core.numbers import in_full_precision
 from ..core.part import Vector
 from ..core.plant import DiscretePlant, Plant
 from ..core.sample import Sample
@@ -17,6 +19,7 @@ from ..linear.equilibrium import Equilibrium, drift, equilibrium, input_count
 from ..linear.operating_point import checked
 from ..linear.riccati import continuous_gain, discrete_gain
 from ..linear.state_space import held, state_space
+from ..linear.weights import as_matrix, require_definite
 
 
 class LQR(ContinuousController):
@@ -24,8 +27,8 @@ class LQR(ContinuousController):
 
     `x_eq` defaults to zero, and `u_eq` to the input that holds it, such as the thrust to hover.
     `Q` and `R` are matrices, diagonals or single numbers, and can be tuned. A sampled loop gets
-    the optimal gain for its `dt`. The plant must output its whole state, whose leading channels
-    follow the reference; the reference and its first two derivatives are fed forward.
+    the optimal gain for its `dt`. It needs the whole state, measured or `Observed`.
+    The reference and its first two derivatives are fed forward.
     """
 
     model: Plant
@@ -36,12 +39,8 @@ class LQR(ContinuousController):
 
     def validate(self) -> None:
         inputs = input_count(self.model, self.u_eq)
-        Q = concrete(as_matrix(self.Q, jnp.size(self.model.x0), "LQR.Q"))
-        R = concrete(as_matrix(self.R, inputs, "LQR.R"))
-        if Q is not None and not np.linalg.eigvalsh(Q)[0] >= -1e-6 * abs(Q).max():
-            raise ValueError("LQR.Q must be positive semidefinite.")
-        if R is not None and not np.linalg.eigvalsh(R)[0] > 0:
-            raise ValueError("LQR.R must be positive definite.")
+        Q = require_definite(as_matrix(self.Q, jnp.size(self.model.x0), "LQR.Q"), "LQR.Q", True)
+        R = require_definite(as_matrix(self.R, inputs, "LQR.R"), "LQR.R")
         local = checked(self.model, self.x_eq, self.u_eq, "LQR")
         if local is not None and Q is not None:
             lost = np.flatnonzero(~local.is_steered & (Q.diagonal() > 0))
@@ -74,7 +73,7 @@ class LQR(ContinuousController):
     @in_full_precision
     def _design(self, dt: float | None) -> "_Design":
         point = equilibrium(self.model, self.x_eq, self.u_eq)
-        A, B, _ = state_space(self.model, *point)
+        A, B, C, _ = state_space(self.model, *point)
         Q, R = as_matrix(self.Q, len(A), "LQR.Q"), as_matrix(self.R, B.shape[1], "LQR.R")
         if is_discrete := isinstance(self.model, DiscretePlant):
             self.model.require_dt(dt or self.model.dt)
@@ -88,13 +87,16 @@ class LQR(ContinuousController):
         gain = in_64_bits(optimal, A, B, Q, R)
         weights = jnp.where(Q.diagonal() > 0, Q.diagonal(), 1), R.diagonal()
         rate = drift(self.model, *point)
-        return _Design(point, rate, gain, B @ gain - A, B, *map(jnp.sqrt, weights))
+        y = output_of(self.model, jnp.zeros(()), *point)
+        return _Design(point, y, C, rate, gain, B @ gain - A, B, *map(jnp.sqrt, weights))
 
 
 class _Design(NamedTuple):
     """With u = v − K x, the deviations from `point` follow ẋ = `drift` − `decay` x + B v."""
 
     point: Equilibrium
+    y: Float[Array, " outputs"]
+    C: Float[Array, "outputs states"]
     drift: Float[Array, " states"]
     gain: Float[Array, "inputs states"]
     decay: Float[Array, "states states"]
@@ -106,22 +108,28 @@ class _Design(NamedTuple):
         (x, u), tracked = self.point, len(sample.reference())
         if sample.y.shape != x.shape:
             raise ValueError(
-                f"LQR needs all {len(x)} states, but the output has shape {sample.y.shape}."
+                f"LQR needs all {len(x)} states, but the output has shape {sample.y.shape}. "
+                "`Observed(controller, Kalman(...))` estimates them."
             )
+        if set(names := names_of(sample.tracked)) <= set(names_of(sample.channels)):
+            C = np.eye(len(x))[sample.positions(names)]
+            y = C @ x
+        else:  # An observer has replaced the output by the state.
+            C, y = self.C[:tracked], self.y[:tracked]
         # The closed loop has a steady state even where the plant has none. The weights take the
         # units out of it, so that the pseudo-inverse drops no channel for being small.
         settled = jnp.linalg.inv(self.decay)
         settled = jnp.where(jnp.isfinite(settled).all(), settled, jnp.linalg.pinv(self.decay))
-        steady, rows = settled @ self.B, self.state_weights[:tracked]
-        scaled = rows[:, None] * steady[:tracked] / self.input_weights
+        steady, rows = settled @ self.B, 1 / (abs(C) @ (1 / self.state_weights))
+        scaled = rows[:, None] * (C @ steady) / self.input_weights
         inverse = jnp.linalg.pinv(scaled) * rows / self.input_weights[:, None]
 
         # Each derivative of the reference adds the motion that sustains the one before.
-        offset = sample.reference() - x[:tracked] - (settled @ self.drift)[:tracked]
+        offset = sample.reference() - y - C @ settled @ self.drift
         push, motion = inverse @ offset, steady @ inverse
         for order in (1, 2):
             lag = settled @ motion
-            share = inverse @ lag[:tracked]
+            share = inverse @ C @ lag
             push, motion = push + share @ sample.reference(order), steady @ share - lag
         return u + push - self.gain @ (sample.y - x)
 
@@ -146,10 +154,3 @@ def _require_stabilisable(A: Any, B: Any, Q: np.ndarray, dt: float) -> None:
                 f"LQR cannot stabilise its model: no input acts on the mode that grows at "
                 f"{growth:.4g} per second. Add an input, or choose another `x_eq`."
             )
-
-
-def as_matrix(weight: Any, size: int, label: str) -> Float[Array, "{size} {size}"]:
-    """A symmetric weight, from a matrix, a diagonal or one number."""
-    if jnp.shape(weight) not in ((), (size,), (size, size)):
-        raise ValueError(f"{label} has shape {jnp.shape(weight)}, but it weighs {size} channel(s).")
-    return (weight + weight.T) / 2 if jnp.ndim(weight) == 2 else weight * jnp.eye(size)

@@ -12,6 +12,7 @@ from ..core.part import PerChannel
 from ..core.paths import replace
 from ..core.sample import Sample
 from ..core.trajectory import Trajectory
+from .coordinates import require_coordinates
 from .inverse_model import Fixed, IntervalMemory, InverseModel, Joints, Motion, Observation
 
 Errors = Float[Array, "3 joints"]
@@ -61,6 +62,7 @@ class ModelBased(ContinuousController):
 
     def init(self, sample: Sample) -> ModelBasedState:
         self.require_channels(len(sample.reference()))
+        require_coordinates(type(self).__name__, self.model, sample)
         observer = IntervalMemory.starting(sample) if self.sampled_part else None
         return ModelBasedState(jnp.zeros_like(sample.reference()), observer, self._model.init())
 

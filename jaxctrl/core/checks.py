@@ -35,3 +35,11 @@ def require_like(state: PyTree, model: PyTree, what: str, source: str) -> None:
         raise ValueError(
             f"{what} has the shapes {shapes_of(state)}, but {source} gives {shapes_of(model)}."
         )
+
+
+def entries(signal: Float[Array, " channels"], positions: list[int]) -> Float[Array, " chosen"]:
+    """Some entries of a signal, by slices, which cost less to trace and to run than a gather."""
+    first = positions[0]
+    if positions == list(range(first, first + len(positions))):
+        return signal[first : first + len(positions)]
+    return jnp.stack([signal[position] for position in positions])

@@ -1,6 +1,5 @@
 """Running a loop in continuous time, as one differential equation."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -13,13 +12,14 @@ from jaxtyping import Array, PyTree
 
 from ..compiler import stayed_finite
 from .closures import up_to_date
-from .controller import ContinuousController
+from .controller import sampled_part, with_derivative, with_state
+from .dynamics import rate_of_change
+from .events import events_of
 from .failure import Failure, Health
 from .filter import ContinuousFilter
 from .loop import Loop
 from .numbers import in_full_precision, seconds
 from .part import combined, partitioned
-from .sample import Sample
 from .simulate import checked_settings, finished, require_room
 from .solvers import RK4, as_terms
 from .trajectory import Trajectory
@@ -81,9 +81,9 @@ class _Steps(diffrax.PIDController):
 
 
 def _require_continuous(loop: Loop) -> None:
-    controller = loop.controller
-    is_continuous = isinstance(controller, ContinuousController)
-    sampled = [controller.sampled_part if is_continuous else type(controller).__name__]
+    sampled = [sampled_part(loop.controller)]
+    if loop.plant.reads_input or events_of(loop.plant):
+        sampled.append("A plant with events, or with an output that reads the input,")
     for side in ("sensor", "actuator"):
         for position, stage in enumerate(getattr(loop, side)):
             if not isinstance(stage, ContinuousFilter):
@@ -97,42 +97,33 @@ def _require_continuous(loop: Loop) -> None:
         )
 
 
-def _output(part: Any, state: PyTree, *inputs: Any) -> tuple[Array, PyTree]:
-    inputs = tuple(
-        dataclasses.replace(x, _actuation=None) if isinstance(x, Sample) else x for x in inputs
-    )
-    return part.output(state, *inputs), state
-
-
-def _rate(part: Any, state: PyTree, *inputs: Any) -> tuple[Array, PyTree]:
-    return part.output(state, *inputs), part.derivative(state, *inputs)
-
-
 @eqx.filter_jit
 @in_full_precision
 def _integrated(
     loop: Loop, controller: Any, adjoint: Any, steps: int, every: int, record: Sequence[str]
 ) -> Trajectory:
-    def instant(t: Array) -> Instant:
-        return Instant(loop, jnp.floor(t / loop.dt).astype(jnp.int32), t, None)
+    first = Instant.first(loop)
 
-    start = instant(jnp.zeros(())).initial_state()
-    require_room(instant(jnp.zeros(())), start, record, steps // every + 1)
+    def instant(t: Array) -> Instant:
+        return first.at(jnp.floor(t / loop.dt).astype(jnp.int32), t)
+
+    start, measured = first.initial_state()
+    require_room(first, start, record, steps // every + 1)
     vector, unravel = ravel_pytree(start._replace(actuation=None))
 
     def settled(t: Array, vector: Array) -> State:
         """The state together with the input that it causes."""
         state = unravel(vector)._replace(actuation=start.actuation)
-        return instant(t).around(state, (), _output).state
+        return instant(t).around(state, (), with_state).state
 
     def field(t: Array, vector: Array) -> Array:
         state = settled(t, vector)
-        rates, row, _ = instant(t).around(state, (), _rate)
-        rate = instant(t).vector_field(t, state.x, row["u"])
+        rates, row, _ = instant(t).around(state, (), with_derivative)
+        rate = rate_of_change(loop.plant, t, state.x, row["u"])
         return ravel_pytree(rates._replace(x=rate, actuation=None))[0]
 
     def row(t: Array, vector: Array, _: None) -> PyTree:
-        return instant(t).around(settled(t, vector), record, _output).row
+        return instant(t).around(settled(t, vector), record, with_state).row
 
     solver = diffrax.Tsit5() if isinstance(loop.solver, RK4 | None) else loop.solver
     # Like a sampled run, it ends where the next sample would start.
@@ -160,4 +151,4 @@ def _integrated(
     health = health.noting(Failure.DIVERGED, ~(is_solved & is_finite))
     failure, passed = health.judging_growth(rows["x"], rows["reference"], every)
     verdict, saved = (failure, passed * loop.dt), range(0, steps + 1, every)
-    return finished(loop, times, rows, verdict, final, jnp.int32(0), saved)
+    return finished(first, measured, times, rows, verdict, final, saved)

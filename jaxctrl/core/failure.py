@@ -21,6 +21,7 @@ class Failure(IntEnum):
     EXPLODED = 2
     SINGULAR = 3
     SOLVER = 4
+    EVENTS = 5
 
     @property
     def message(self) -> str:
@@ -38,6 +39,8 @@ _MESSAGES = {
     "Keep the reference away from there, or use RBFRegularised.",
     Failure.SOLVER: "The solver failed. For a stiff plant, give the loop an implicit solver such "
     "as diffrax.Kvaerno3(), more `substeps` or a shorter `dt`.",
+    Failure.EVENTS: "Events piled up, as when a ball stops bouncing: more than 32 in a sample, "
+    "or a guard that sinks from rest at zero. Let the reset switch to a resting mode.",
 }
 
 

@@ -5,11 +5,12 @@ from typing import ClassVar
 
 from jaxtyping import Array, Float, PyTree
 
+from .channels import Named
 from .controller import euler
 from .part import Part
 from .sample import Clock
 
-Channels = Float[Array, " channels"]
+Values = Float[Array, " channels"]
 
 
 class Filter(Part):
@@ -25,12 +26,20 @@ class Filter(Part):
         """The whole samples by which it delays, for controllers that match cause with effect."""
         return 0
 
-    def init(self, resting: Channels) -> PyTree:
+    def passed(self, channels: Named) -> Named:
+        """The channels that come out of it, if these go in. By default they are the same."""
+        return channels
+
+    def init(self, resting: Values) -> PyTree:
         """The state after a long time at `resting`: a sensor's first output, or else `u0`."""
         return None
 
+    def start(self, resting: Values, clock: Clock) -> PyTree:
+        """`init`, for a filter whose state depends on `clock.dt`."""
+        return self.init(resting)
+
     @abstractmethod
-    def step(self, state: PyTree, signal: Channels, clock: Clock) -> tuple[Array, PyTree]:
+    def step(self, state: PyTree, signal: Values, clock: Clock) -> tuple[Array, PyTree]:
         """The filtered signal, and the next state."""
 
 
@@ -41,13 +50,13 @@ class ContinuousFilter(Filter):
     """
 
     @abstractmethod
-    def output(self, state: PyTree, signal: Channels, clock: Clock) -> Array:
+    def output(self, state: PyTree, signal: Values, clock: Clock) -> Array:
         """The filtered signal."""
 
-    def derivative(self, state: PyTree, signal: Channels, clock: Clock) -> PyTree:
+    def derivative(self, state: PyTree, signal: Values, clock: Clock) -> PyTree:
         """The rate of change of the state."""
         return None
 
-    def step(self, state: PyTree, signal: Channels, clock: Clock) -> tuple[Array, PyTree]:
+    def step(self, state: PyTree, signal: Values, clock: Clock) -> tuple[Array, PyTree]:
         rate = self.derivative(state, signal, clock)
         return self.output(state, signal, clock), euler(state, rate, clock.dt)

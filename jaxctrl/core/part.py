@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Integer, PyTree, UInt
 
-from .numbers import concrete, floats, is_numeric, is_real_array
+from .numbers import concrete, floats, is_numeric, is_real_array, seconds
 
 if TYPE_CHECKING:
     # Fields take numbers, lists or arrays and hold arrays, which no single static type says.
@@ -81,6 +81,18 @@ class Part(eqx.Module):
             if value is not None and not np.all(value >= 0 if or_zero else value > 0):
                 rule = "must not be negative" if or_zero else "must be positive"
                 raise ValueError(f"{type(self).__name__}.{name} {rule}, but it is {value}.")
+
+    def room_for(self, name: str, longest: float | None, room: float) -> float:
+        """The seconds of history that the dead time in a field needs, if it has had `room`."""
+        self.require_positive(name, or_zero=True)
+        value, label = concrete(getattr(self, name)), f"{type(self).__name__}.{name}"
+        if value is None and longest is None and not room:
+            raise TypeError(f"{label} is being traced, so its size is unknown. Give `longest`.")
+        needed = 0.0 if value is None else seconds(value.max(), label, or_zero=True)
+        if longest is not None and needed > longest * (1 + 1e-6):
+            raise ValueError(f"{label} is {needed:g} s, which is above `longest`, {longest:g} s.")
+        # Even a dead time of zero has some room, and so a derivative.
+        return max(needed, room, 1e-300) if longest is None else seconds(longest, "longest")
 
     def require_channels(self, count: int) -> None:
         """Refuse `PerChannel` fields that have neither one value nor `count`."""
@@ -171,7 +183,7 @@ def _converted(value: Any) -> Any:
     if hasattr(value, "_make"):  # A named tuple.
         return value._make(map(_converted, value))
     if isinstance(value, list | tuple):
-        is_array = is_numeric(value) and len({np.shape(item) for item in value}) == 1
+        is_array = is_numeric(value) and _shape(value) is not None
         return floats(value) if is_array else tuple(map(_converted, value))
     if isinstance(value, dict):
         return {name: _converted(item) for name, item in value.items()}
@@ -182,3 +194,11 @@ def _converted(value: Any) -> Any:
     if callable(value) and jax.tree_util.all_leaves([value]):
         return jax.tree_util.Partial(value)  # A pytree without leaves, which `jit` accepts.
     return value
+
+
+def _shape(value: Any) -> tuple[int, ...] | None:
+    """The shape of nested lists, or `None` if they are ragged."""
+    if not isinstance(value, list | tuple):
+        return np.shape(value)
+    first, *others = set(map(_shape, value))
+    return None if others or first is None else (len(value), *first)

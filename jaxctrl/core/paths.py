@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from .numbers import floats, is_numeric, is_real_array
@@ -32,6 +33,21 @@ def replace(tree: Tree, changes: Mapping[str, Any]) -> Tree:
     for path in changes:
         lookup(tree, path)
     return _changed(tree, {tuple(path.split(".")): value for path, value in changes.items()})
+
+
+def with_room(tree: Tree, values: Mapping[str, Any]) -> Tree:
+    """The tree, with room for each of these values of its paths.
+
+    A field marked `sets_room`, such as a dead time, sizes a state by the most that it has been.
+    """
+    for path, given in values.items():
+        names = path.split(".")
+        owner = tree
+        for name in names:
+            if any(x.name == name and x.metadata.get("sets_room") for x in _fields(owner)):
+                tree = replace(replace(tree, {path: np.max(given)}), {path: lookup(tree, path)})
+            owner = _children(owner).get(name)
+    return tree
 
 
 def lookup(tree: PyTree, path: str) -> Any:

@@ -1,7 +1,9 @@
 """What a plant is, and the forms that controllers can rely on."""
 
+import inspect
 import math
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import equinox as eqx
@@ -9,13 +11,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .channels import Channels
 from .part import Part, Vector
 
 
 class Plant(Part):
     """A system dx/dt = `vector_field(t, x, u)`, which starts at its field `x0`.
 
-    The reference applies to the leading channels of `output`.
+    The reference applies to the leading channels of `output`, unless the attribute `channels`
+    says otherwise. That is a `Channels`, with the names and units of the plant's signals.
     """
 
     if TYPE_CHECKING:  # A checker takes an abstract field for an argument of `__init__`.
@@ -23,7 +27,18 @@ class Plant(Part):
     else:
         x0: eqx.AbstractVar[Vector]
     units: ClassVar[dict[str, str]] = {}
-    """For plots: the units of `"y"` (the tracked output) and of `"u"`."""
+    """One unit for all tracked outputs, `"y"`, and one for all inputs, `"u"`."""
+    if TYPE_CHECKING:
+        channels = cast(Any, ...)
+    else:
+        channels = None
+
+    def validate(self) -> None:
+        if isinstance(self.channels, dict | str):
+            raise TypeError(
+                f"{type(self).__name__}.channels must be such as Channels(states={{'q': 'm'}}), "
+                f"not {self.channels!r}."
+            )
 
     @abstractmethod
     def vector_field(
@@ -32,18 +47,35 @@ class Plant(Part):
         """The rate of change of the state."""
 
     def output(self, t: Float[Array, ""], x: Float[Array, " states"]) -> Float[Array, " outputs"]:
-        """What the sensors see: the whole state, unless a plant says otherwise."""
+        """What the sensors see: the whole state, unless a plant says otherwise.
+
+        Write `output(t, x, u)` to read the input, which is the one held until this sample.
+        """
         return x
+
+    def events(self) -> Sequence[Any]:
+        """Each `Event` at which the state jumps."""
+        return ()
+
+    @property
+    def reads_input(self) -> bool:
+        """Whether the output depends on the held input."""
+        return required_arguments(self.output) == 3
 
     @property
     def inputs(self) -> int | None:
         """How many inputs there are, or `None` for as many as the controller gives."""
-        return None
+        return (len(self.channels.inputs) or None) if isinstance(self.channels, Channels) else None
 
     @property
     def tracked(self) -> int | None:
         """How many outputs follow the reference, or `None` for as many as it has channels."""
         return None
+
+
+def required_arguments(function: Callable[..., Any]) -> int:
+    arguments = inspect.signature(function).parameters.values()
+    return sum(x.default is x.empty and x.kind <= x.POSITIONAL_OR_KEYWORD for x in arguments)
 
 
 class DiscretePlant(Plant):

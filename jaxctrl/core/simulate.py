@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ..compiler import scan, stayed_finite
 from ..compiler.explanation import Explanation, explained
 from ..machine import require_memory
+from .channels import Channels, Legend, Named
 from .closures import up_to_date
 from .failure import Failure, Health
 from .loop import Loop
-from .numbers import in_full_precision, scaled, seconds, whole_number
+from .naming import declared_by, input_channels, state_channels
+from .numbers import in_full_precision, seconds, whole_number
 from .part import combined, partitioned
 from .trajectory import Trajectory
 from .watching import reported
@@ -112,26 +114,23 @@ class _Settings(NamedTuple):
 def _compiled(
     numbers: list[Any], rest: Any, key: Any, after: Any, settings: _Settings
 ) -> Trajectory:
-    loop = combined(numbers, rest)
-
-    def instant(k: Int[Array, ""]) -> Instant:
-        return Instant(loop, k, scaled(k.astype(float), loop.dt), key)
-
+    instant = Instant.first(combined(numbers, rest), key).at
     earlier, first, *failed = after or (None, jnp.int32(0))
     length = settings.steps if after else settings.steps + 1
     saved = range(settings.first_saved, length, settings.save_every)
     if not saved:
         raise ValueError("A run that continues another must be long enough to save one row.")
-    state = instant(first).initial_state(earlier)
+    state, measured = instant(first).initial_state(earlier)
 
     def sample(carry: tuple[State, Health], index: Array) -> tuple[Any, PyTree]:
         (state, health), now = carry, instant(first + index)
         state, row, is_singular = now.around(state, settings.record)
-        x, is_solved = now.advanced(state.x, row["u"])
+        state, failures = now.advanced(state, row["u"])
         health = health.noting(Failure.SINGULAR, is_singular)
         health = health.noting(Failure.DIVERGED, ~jnp.isfinite(row["error"].sum() + row["u"].sum()))
-        health = health.noting(Failure.SOLVER, False if is_solved is True else ~is_solved)
-        return (state._replace(x=x), health.counted()), (row, (row["x"], row["reference"]))
+        for failure, has_happened in failures.items():
+            health = health.noting(failure, has_happened)
+        return (state, health.counted()), (row, (row["x"], row["reference"]))
 
     require_room(instant(first), state, settings.record, len(saved))
     looks = range(0, length, max(length // _LOOKS, 1))
@@ -145,7 +144,7 @@ def _compiled(
             jnp.where(failed[0], *pair) for pair in zip(failed, (failure, failed_at), strict=True)
         )
     t = instant(first + jnp.arange(saved.start, saved.stop, saved.step, dtype=jnp.int32)).t
-    return finished(loop, t, rows, (failure, failed_at), final, first, saved)
+    return finished(instant(first), measured, t, rows, (failure, failed_at), final, saved)
 
 
 def require_room(now: Instant, state: State, record: Sequence[str], rows: int) -> None:
@@ -159,13 +158,19 @@ def require_room(now: Instant, state: State, record: Sequence[str], rows: int) -
 
 
 def finished(
-    loop: Loop, t: Array, rows: PyTree, verdict: Any, final: State, first: Array, saved: range
+    start: Instant,
+    measured: Named,
+    t: Array,
+    rows: PyTree,
+    verdict: Any,
+    final: State,
+    saved: range,
 ) -> Trajectory:
-    """The run that began at the sample `first`, and kept the rows `saved` of those that it took.
+    """The run that began at `start`, and kept the rows `saved` of those that it took.
 
     Its `verdict` is a `Failure` and the time of it.
     """
-    ok = verdict[0] == Failure.NONE
+    ok, plant = verdict[0] == Failure.NONE, start.loop.plant
     return Trajectory(
         t=t,
         **rows | {"error": jnp.where(ok, rows["error"], jnp.nan)},
@@ -173,8 +178,14 @@ def finished(
         failure=verdict[0],
         failed_at=jnp.where(ok, jnp.inf, verdict[1]),
         final=final,
-        samples=first + saved.stop,
+        samples=start.k + saved.stop,
         unsaved=saved.stop - 1 - saved[-1],
-        dt=loop.dt,
-        units=tuple(loop.plant.units.items()),
+        dt=start.loop.dt,
+        channels=Legend(
+            x=state_channels(plant),
+            y=measured,
+            u=input_channels(plant, rows["u"].shape[-1]),
+            tracked=start.tracked,
+            is_declared=declared_by(plant) != Channels(),
+        ),
     )

@@ -9,6 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..plots.drawing import add_legend, draw_channels, panels, plottable, with_unit
+from ..plots.runs import plot_runs
+from .channels import Choice, Legend, names_of, position_in
 from .failure import Failure
 from .numbers import concrete
 from .wiring import State
@@ -36,6 +38,7 @@ class Trajectory(eqx.Module):
         samples: How many samples have been taken, earlier runs included.
         unsaved: How many of them came after the last row.
         dt: The loop's sample time.
+        channels: The names and units of `x`, `y` and `u`, and of what is `tracked`.
     """
 
     t: Float[Array, "*batch time"]
@@ -52,7 +55,7 @@ class Trajectory(eqx.Module):
     samples: Int[Array, "*batch"]
     unsaved: int = eqx.field(static=True)
     dt: float = eqx.field(static=True)
-    units: tuple[tuple[str, str], ...] = eqx.field(static=True, default=())
+    channels: Legend = eqx.field(static=True)
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name}{list(np.shape(x))}" for name, x in self._signals().items())
@@ -70,15 +73,24 @@ class Trajectory(eqx.Module):
         return self.labelled([f"run_{axis}" for axis in range(self.ok.ndim)])
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """One run as a table for `.to_csv`, indexed by `t`, with columns such as `x.0`."""
+        """One run as a table for `.to_csv`, indexed by `t`.
+
+        Its columns are such as `x.speed` if the plant declares its `channels`, and else `x.0`.
+        Their units are in `attrs["units"]`.
+        """
         import pandas
 
-        columns = {
-            ".".join(map(str, (name, *channel))): signal[:, *channel]
-            for name, signal in jax.device_get(self._single())._signals().items()
-            for channel in np.ndindex(signal.shape[1:])
-        }
-        return pandas.DataFrame(columns, pandas.Index(np.asarray(self.t), name="t"))
+        columns, units = {}, {}
+        for name, signal in jax.device_get(self._single())._signals().items():
+            channels = self.channels.of(name)
+            for index in np.ndindex(signal.shape[1:]):
+                is_named = channels and self.channels.is_declared
+                label = channels[index[0]].name if is_named else ".".join(map(str, index))
+                columns[f"{name}.{label}"] = signal[:, *index]
+                units[f"{name}.{label}"] = channels[index[0]].unit if channels else ""
+        table = pandas.DataFrame(columns, pandas.Index(np.asarray(self.t), name="t"))
+        table.attrs["units"] = units
+        return table
 
     def labelled(self, runs: Sequence[str]) -> "xarray.Dataset":
         """`to_xarray`, with these names for the axes of the batch."""
@@ -94,37 +106,28 @@ class Trajectory(eqx.Module):
         times = np.asarray(self.t).reshape(-1, self.t.shape[-1])
         if not np.all(times == times[0]):
             raise ValueError("These runs have different times, so they cannot share one axis.")
-        return xarray.Dataset(variables, coords={"t": ("t", times[0], {"units": "s"})})
+        coordinates: dict[str, Any] = {"t": ("t", times[0], {"units": "s"})}
+        for name, dimension in channels.items():
+            # Without an index of names, `sel` goes by position.
+            label = dimension if self.channels.is_declared else f"{dimension}_name"
+            coordinates[label] = dimension, names_of(self.channels.of(name))
+            coordinates[f"{dimension}_unit"] = dimension, [x.unit for x in self.channels.of(name)]
+        return xarray.Dataset(variables, coordinates)
 
     def plot(self, *signals: str, ax: Any = None, label: str | None = None) -> Any:
         """Plot signals against time, one panel each, and return the panels.
 
         The default is `"tracking"` (the output with its reference), `"error"` and `"u"`. Any other
-        signal can be named, recorded ones too. To compare runs, pass the panels on as `ax`.
+        signal can be named, recorded ones too, and so can a channel. To compare runs, pass the
+        panels on as `ax`. A batch of runs is drawn as `plot_runs` draws it.
         """
-        signals = signals or ("tracking", "error", "u")
-        known = self._single()._signals() | {"tracking": self.y[:, : self.reference.shape[1]]}
-        if unknown := [name for name in signals if name not in known]:
-            raise ValueError(f"This run has no signal {unknown[0]!r}. It has {', '.join(known)}.")
-        units, axes = dict(self.units), panels(ax, len(signals))
-        titles = {"tracking": ("output", "y"), "error": ("error", "y"), "u": ("input", "u")}
-        titles |= {"reference": ("reference", "y")}
-        for panel, name in zip(axes, signals, strict=True):
-            is_first = not panel.lines
-            draw_channels(panel, self.t, known[name], label)
-            if name == "tracking" and is_first:
-                lines = panel.plot(self.t, self.reference, "k--", linewidth=0.8, zorder=3)
-                lines[0].set_label("reference")
-            title, quantity = titles.get(name, (name, name))
-            panel.set_ylabel(with_unit(title, units.get(quantity)), parse_math=False)
-        axes[-1].set_xlabel("time (s)")
-        if not self.ok:
+        axes = plot_runs(self, *signals, ax=ax, label=label)
+        if not self.ok.ndim and not self.ok:
             axes[0].set_title(f"failed at {self.failed_at:.4g} s", loc="left")
-        add_legend(axes[0])
         return axes
 
     def plot_phase(
-        self, states: tuple[int, int] | None = None, ax: Any = None, label: str | None = None
+        self, states: tuple[Choice, Choice] | None = None, ax: Any = None, label: str | None = None
     ) -> Any:
         """Plot one of the `states` against another, and return the axes.
 
@@ -136,18 +139,18 @@ class Trajectory(eqx.Module):
             # The state's order is the plant's own, so the rate comes from differences.
             wanted = run.reference[:, 0]
             output = plottable(wanted - run.error[:, 0] if run.ok else run.y[:, 0])
-            unit = dict(self.units).get("y")
+            unit = self.channels.tracked[0].unit
             names = with_unit("position", unit), with_unit("velocity", unit and f"{unit}/s")
             if not panel.lines:
                 rate = np.gradient(wanted, run.t, edge_order=2)
                 panel.plot(wanted, rate, "k--", linewidth=0.8, zorder=3, label="reference")
             draw_channels(panel, output, np.gradient(output, run.t, edge_order=2), label)
-        elif max(states) < run.x.shape[1]:
-            names = f"state {states[0]}", f"state {states[1]}"
-            draw_channels(panel, plottable(run.x[:, states[0]]), run.x[:, states[1]], label)
         else:
-            raise ValueError(f"The plant has {run.x.shape[1]} state(s), so none is {max(states)}.")
-        panel.set(xlabel=names[0], ylabel=names[1])
+            first, second = (position_in(self.channels.x, state) for state in states)
+            names = [with_unit(*self.channels.x[position][:2]) for position in (first, second)]
+            draw_channels(panel, plottable(run.x[:, first]), run.x[:, second], label)
+        panel.set_xlabel(names[0], parse_math=False)
+        panel.set_ylabel(names[1], parse_math=False)
         add_legend(panel)
         return panel
 

@@ -1,22 +1,23 @@
 """One pass around the loop: measure, filter, control, filter."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from .bounds import in_bounds
-from .checks import as_channels, as_state, require_like, shapes_of
+from .channels import Named, listed, numbered
+from .checks import as_channels, as_state, entries, require_like, shapes_of
+from .controller import Respond, output_count, response, stepped
+from .dynamics import advanced, output_of
+from .failure import Failure
 from .filter import Filter
 from .loop import Loop
-from .plant import DiscretePlant
+from .naming import input_channels, output_channels, tracked_channels
+from .numbers import scaled
 from .sample import Actuation, Clock, Sample
 from .signal import value_at
-from .solvers import advance
-
-Respond = Callable[..., tuple[Array, PyTree]]
 
 
 class State(NamedTuple):
@@ -29,6 +30,8 @@ class State(NamedTuple):
     undisturbed: tuple[PyTree, ...]
     """The actuator as the controller knows it, where that differs from the real one."""
     actuation: Actuation
+    held: Float[Array, " inputs"] | None = None
+    """The plant's last input, if its output reads that."""
 
 
 class Pass(NamedTuple):
@@ -40,8 +43,12 @@ class Pass(NamedTuple):
     is_singular: Any
 
 
-def stepped(part: Any, state: PyTree, *inputs: Any) -> tuple[Array, PyTree]:
-    return part.step(state, *inputs)
+class ChainOutput(NamedTuple):
+    """What comes out of a chain of filters."""
+
+    actuation: Actuation
+    channels: Named
+    states: tuple[PyTree, ...]
 
 
 class Instant(NamedTuple):
@@ -51,19 +58,32 @@ class Instant(NamedTuple):
     k: Int[Array, ""]
     t: Float[Array, ""]
     key: PRNGKeyArray | None
+    outputs: Named
+    tracked: Named
 
-    def clock(self, owner: int) -> Clock:
-        key = self.key
-        if key is not None:
-            key = jax.random.fold_in(jax.random.fold_in(key, owner), self.k)
-        return Clock(self.k, self.t, self.loop.dt, key)
+    @classmethod
+    def first(cls, loop: Loop, key: PRNGKeyArray | None = None) -> "Instant":
+        t = jnp.zeros(())
+        tracked = len(value_at(loop.reference, t))
+        outputs = output_channels(loop.plant, _likely_inputs(loop, tracked))
+        tracked = tracked_channels(loop.plant, outputs, tracked)
+        return cls(loop, jnp.int32(0), t, key, outputs, tracked)
 
-    def sample(self, y: Array, actuation: Actuation) -> Sample:
-        clock, loop = vars(self.clock(0)), self.loop
+    def at(self, k: Int[Array, ""], t: Float[Array, ""] | None = None) -> "Instant":
+        return self._replace(k=k, t=scaled(k.astype(float), self.loop.dt) if t is None else t)
+
+    def clock(self, owner: int, channels: Named) -> Clock:
+        key = None if self.key is None else jax.random.fold_in(self.key, owner)
+        return Clock(self.k, self.t, self.loop.dt, channels, key)
+
+    def sample(self, sensed: ChainOutput, actuation: Actuation | None) -> Sample:
+        loop, channels = self.loop, sensed.channels
         before, after = (sum(f.delay for f in chain) for chain in (loop.sensor, loop.actuator))
+        is_anonymous = all(channel.origin is None for channel in channels)
         return Sample(
-            **clock,
-            y=y,
+            **vars(self.clock(0, channels)),
+            y=sensed.actuation.applied,
+            tracked=channels[: len(self.tracked)] if is_anonymous else self.tracked,
             sensor_delay=before,
             actuator_delay=after,
             is_limited=any(stage.is_limit for stage in loop.actuator),
@@ -72,112 +92,98 @@ class Instant(NamedTuple):
         )
 
     def filtered(
-        self, side: str, states: Sequence[PyTree], signal: Array, respond: Respond = stepped
-    ) -> tuple[Actuation, tuple[PyTree, ...]]:
-        """What comes out of a chain of filters, and their next states."""
-        results = []
-        cut = jnp.zeros_like(signal)
-        chain = _chain(self.loop, side)
-        for position, (stage, state) in enumerate(zip(chain, states, strict=True)):
-            clock = self.clock(2 * position + (1 if side == "sensor" else 2))
-            result, state = _response(respond, stage, state, signal, clock)
-            signal, cut = result, cut + (result - signal) if stage.is_limit else cut
+        self, side: str, states: Sequence[PyTree] | None, signal: Array, respond: Respond = stepped
+    ) -> ChainOutput:
+        """With `None` for the `states`, the filters are at rest on the signal, and stay so."""
+        results, cut = [], jnp.zeros_like(signal)
+        is_sensor = side == "sensor"
+        channels = self.outputs if is_sensor else input_channels(self.loop.plant, len(signal))
+        for position, stage in enumerate(_chain(self.loop, side)):
+            clock = self.clock(2 * position + (1 if is_sensor else 2), channels)
+            if states is None:
+                stage.require_channels(len(signal))
+                state, result = as_state(stage.start(signal, clock)), signal
+                if not stage.is_disturbance:
+                    result, _ = response(stepped, stage, state, signal, clock)
+            else:
+                result, state = response(respond, stage, states[position], signal, clock)
+            if stage.is_limit and not is_sensor:
+                cut += result - signal
+            signal, channels = result, stage.passed(channels)
+            channels = channels if len(channels) == len(signal) else numbered("s", len(signal))
             results.append(state)
-        return Actuation(signal, cut), tuple(results)
+        return ChainOutput(Actuation(signal, cut), channels, tuple(results))
 
-    def output(self, x: Array) -> Array:
-        plant = self.loop.plant
-        return as_channels(in_bounds(plant, plant.output, self.t, x), plant, "output")
-
-    def vector_field(self, t: Array, x: Array, u: Array) -> Array:
-        plant = self.loop.plant
-        rate = in_bounds(plant, plant.vector_field, t, x, u)
-        rate = as_channels(rate, plant, "vector field")
-        if rate.shape != x.shape:
-            raise ValueError(
-                f"The vector field of {type(plant).__name__} has shape {rate.shape}, but its "
-                f"state x0 has shape {x.shape}."
-            )
-        return rate
-
-    def advanced(self, x: Array, u: Array) -> tuple[Array, Any]:
-        """The plant's state at the next sample, and whether the solver found it."""
-        loop, plant = self.loop, self.loop.plant
-        if not isinstance(plant, DiscretePlant):
-            return advance(loop.solver, loop.substeps, self.vector_field, (self.t, x, u), loop.dt)
-        following = as_channels(
-            in_bounds(plant, plant.next_state, self.t, x, u), plant, "next state"
-        )
-        require_like(following, x, f"The next state of {type(plant).__name__}", "its x0")
-        return following, True
+    def advanced(self, state: State, u: Array) -> tuple[State, dict[Failure, Any]]:
+        """The state with the plant at the next sample, and what has gone wrong on the way."""
+        loop, point = self.loop, (self.t, state.x, u)
+        end = self.at(self.k + 1).t
+        x, failures = advanced(loop.plant, point, loop.dt, end, loop.solver, loop.substeps)
+        return state._replace(x=x, held=None if state.held is None else u), failures
 
     def around(self, state: State, record: Sequence[str], respond: Respond = stepped) -> Pass:
-        controller, true = self.loop.controller, self.output(state.x)
-        (y, _), sensor = self.filtered("sensor", state.sensor, true, respond)
-        sample = self.sample(y, state.actuation)
-        command, memory = _response(respond, controller, state.controller, sample)
+        plant, controller = self.loop.plant, self.loop.controller
+        true = output_of(plant, self.t, state.x, state.held)
+        sensed = self.filtered("sensor", state.sensor, true, respond)
+        sample = self.sample(sensed, state.actuation)
+        command, memory = response(respond, controller, state.controller, sample)
         if command.shape != sample.applied.shape:
             raise ValueError(
                 f"{type(controller).__name__} gives an input of shape {command.shape}, but "
-                f"{type(self.loop.plant).__name__} takes shape {sample.applied.shape}."
+                f"{type(plant).__name__} takes shape {sample.applied.shape}: "
+                f"{listed(input_channels(plant, len(sample.applied)))}."
             )
-        known, actuator = self.filtered("actuator", state.actuator, command, respond)
+        known, _, actuator = self.filtered("actuator", state.actuator, command, respond)
         u, undisturbed = known.applied, ()
         if _is_disturbed(self.loop):
-            known, undisturbed = self.filtered("undisturbed", state.undisturbed, command, respond)
+            known, _, undisturbed = self.filtered(
+                "undisturbed", state.undisturbed, command, respond
+            )
         reference = sample.reference()
-        row = {"x": state.x, "y": y, "u": u, "reference": reference}
-        row |= {"error": reference - true[: len(reference)]}
+        row = {"x": state.x, "y": sample.y, "u": u, "reference": reference}
+        row |= {"error": reference - entries(true, [x.origin or 0 for x in self.tracked])}
         row |= {"signals": _recorded(controller, state.controller, sample, record)}
-        following = State(state.x, memory, sensor, actuator, undisturbed, known)
+        following = State(state.x, memory, sensed.states, actuator, undisturbed, known, state.held)
         return Pass(following, row, controller.is_singular(state.controller, sample))
 
-    def initial_state(self, earlier: State | None = None) -> State:
-        """Every part at rest, or as it was `earlier` wherever that state still suits it."""
+    def initial_state(self, earlier: State | None = None) -> tuple[State, Named]:
+        """Every part at rest, or as it was `earlier` if that suits it; and what is measured."""
         loop = self.loop
-        x = as_channels(self.loop.plant.x0, self.loop.plant, "x0")
+        x = as_channels(loop.plant.x0, loop.plant, "x0")
         if earlier is not None:
             require_like(earlier.x, x, "The earlier run's plant", "this one")
             x = earlier.x
-        true = self.output(x)
-        tracked = len(value_at(loop.reference, self.t))
-        if tracked > len(true) or loop.plant.tracked not in (None, tracked):
-            raise ValueError(
-                f"The reference has shape ({tracked},), but {type(loop.plant).__name__} has "
-                f"{loop.plant.tracked or len(true)} output channel(s) to track."
-            )
-        sensor = self._at_rest("sensor", true)
-        (y, _), _ = self.filtered("sensor", sensor, true)
 
-        def started(applied: Array) -> tuple[Sample, PyTree]:
-            sample = self.sample(y, Actuation(applied, jnp.zeros_like(applied)))
-            return sample, as_state(loop.controller.init(sample))
+        def last_input(inputs: int) -> Array:
+            is_continued = earlier is not None and len(earlier.actuation.applied) == inputs
+            before = earlier.actuation.applied if earlier and is_continued else loop.u0
+            loop.require_channels(inputs)
+            return jnp.broadcast_to(before, inputs)
 
-        def first_command() -> Array:
-            sample, state = started(jnp.zeros(tracked if loop.u0.size == 1 else loop.u0.size))
-            return _response(stepped, loop.controller, state, sample)[0]
-
-        inputs = loop.plant.inputs or len(jax.eval_shape(first_command))
-        loop.require_channels(inputs)
-        is_continued = earlier is not None and len(earlier.actuation.applied) == inputs
-        before = earlier.actuation.applied if earlier and is_continued else loop.u0
-        sample, controller = started(jnp.broadcast_to(before, inputs))
-        actuator = self._at_rest("actuator", sample.applied)
-        undisturbed = self._at_rest("undisturbed", sample.applied) if _is_disturbed(loop) else ()
+        inputs = _likely_inputs(loop, len(self.tracked))
+        true = output_of(loop.plant, self.t, x, last_input(inputs))
+        sensor = self.filtered("sensor", None, true).states
+        sensed = self.filtered("sensor", sensor, true)
+        sample = self.sample(sensed, None)
+        applied = last_input(loop.plant.inputs or output_count(loop.controller, sample, loop.u0))
+        sample = sample.with_input(applied)
         fresh = State(
-            x, controller, sensor, actuator, undisturbed, Actuation(sample.applied, sample.cut)
+            x,
+            as_state(loop.controller.init(sample)),
+            sensor,
+            self.filtered("actuator", None, applied).states,
+            self.filtered("undisturbed", None, applied).states if _is_disturbed(loop) else (),
+            Actuation(applied, sample.cut),
+            applied if loop.plant.reads_input else None,
         )
         pairs = zip(earlier or fresh, fresh, strict=True)
-        return State._make(old if shapes_of(old) == shapes_of(new) else new for old, new in pairs)
+        kept = State._make(old if shapes_of(old) == shapes_of(new) else new for old, new in pairs)
+        return kept, sensed.channels
 
-    def _at_rest(self, side: str, signal: Array) -> tuple[PyTree, ...]:
-        states = []
-        for stage in _chain(self.loop, side):
-            stage.require_channels(len(signal))
-            states.append(as_state(stage.init(signal)))
-            if not stage.is_disturbance:
-                signal, _ = _response(stepped, stage, states[-1], signal, self.clock(0))
-        return tuple(states)
+
+def _likely_inputs(loop: Loop, tracked: int) -> int:
+    """The number of inputs, or a guess at it until the controller has seen an output."""
+    return loop.plant.inputs or (loop.u0.size if loop.u0.size > 1 else tracked)
 
 
 def _chain(loop: Loop, side: str) -> Sequence[Filter]:
@@ -190,22 +196,15 @@ def _is_disturbed(loop: Loop) -> bool:
     return any(stage.is_disturbance for stage in loop.actuator)
 
 
-def _response(respond: Respond, part: Any, state: PyTree, *inputs: Any) -> tuple[Array, PyTree]:
-    name = type(part).__name__
-    result = in_bounds(part, respond, part, state, *inputs)
-    if not (isinstance(result, tuple) and len(result) == 2):
-        raise TypeError(f"{name}.step must return a pair: its output and its next state.")
-    signal, following = result[0], as_state(result[1])
-    require_like(following, state, f"The state that {name}.step returns", f"{name}.init")
-    return as_channels(signal, part, "output"), following
-
-
 def _recorded(controller: Any, state: PyTree, sample: Sample, names: Sequence[str]) -> PyTree:
-    signals = controller.signals(state, sample) if names else {}
+    """A signal of an inner part is named by its path, or by as much of the end as tells it."""
+    signals, recorded = controller.signals(state, sample) if names else {}, {}
     for name in names:
-        if name not in signals:
+        found = [name] if name in signals else [x for x in signals if x.endswith(f".{name}")]
+        if len(found) != 1:
             raise ValueError(
-                f"{type(controller).__name__} has no signal {name!r} to record. It has "
-                f"{', '.join(map(repr, signals)) or 'none'}."
+                f"{type(controller).__name__} has {'more than one' if found else 'no'} signal "
+                f"{name!r} to record. It has {', '.join(map(repr, found or signals)) or 'none'}."
             )
-    return {name: jnp.atleast_1d(signals[name]) for name in names}
+        recorded[name] = jnp.atleast_1d(signals[found[0]])
+    return recorded

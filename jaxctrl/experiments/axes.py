@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from math import prod
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -29,13 +30,13 @@ class Axis(NamedTuple):
         return all(isinstance(values, np.ndarray) for values in self.values.values())
 
 
-def seed_axis(seeds: int) -> Axis:
-    numbers = np.arange(whole_number(seeds, "seeds", least=1))
+def seed_axis(seeds: int, first: int = 0) -> Axis:
+    numbers = first + np.arange(whole_number(seeds, "seeds", least=1))
     return Axis("seed", {"seed": numbers.astype(np.uint32)}, numbers)
 
 
 def axes_of(
-    loop: PyTree, values: Mapping[str, Any] | Cases, seeds: int | None
+    loop: PyTree, values: Mapping[str, Any] | Cases, seeds: int | None, first_seed: int = 0
 ) -> tuple[list[Axis], dict[str, Any]]:
     """The axes of a sweep, and their coordinates for xarray."""
     axes, coordinates = [], {}
@@ -49,7 +50,7 @@ def axes_of(
         else:
             axes.append(_axis(loop, name, given))
             coordinates |= _entries(axes[-1], name)
-    axes += [] if seeds is None else [seed_axis(seeds)]
+    axes += [] if seeds is None else [seed_axis(seeds, first_seed)]
     paths = Counter(path for axis in axes for path in axis.values)
     if paths and (most := paths.most_common(1)[0])[1] > 1:
         raise ValueError(f"{most[0]!r} is on more than one axis.")
@@ -69,6 +70,10 @@ def grid_cases(axes: list[Axis], numbers: np.ndarray) -> dict[str, np.ndarray]:
     """The values of the cases with these numbers, counted in C order over batched axes."""
     sizes = [len(axis.labels) for axis in axes]
     return changes_at(axes, np.unravel_index(numbers, sizes) if axes else ())
+
+
+def all_cases(axes: list[Axis]) -> dict[str, np.ndarray]:
+    return grid_cases(axes, np.arange(prod(len(axis.labels) for axis in axes)))
 
 
 def watched_case(

@@ -6,19 +6,22 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from ..core.paths import is_parameter, lookup, parameters
 
 # A coordinate is linear up to this many times the size of its start.
 _LINEAR = 4
+# Of up to this many numbers without bounds, each takes full steps. More of them share as much.
+_FEW = 9
 
 
 class Box(NamedTuple):
     """One coordinate from 0 to 1 for each tuned number.
 
     It is logarithmic if the bounds are positive. Otherwise it is linear within `size` of zero and
-    logarithmic beyond, so that wide bounds do not make the steps coarse.
+    logarithmic beyond, so that wide bounds do not make the steps coarse. The coordinate of a
+    number without bounds has none either, and within `size` of zero it is the number itself.
     """
 
     shapes: dict[str, tuple[int, ...]]
@@ -43,15 +46,32 @@ class Box(NamedTuple):
         return cls({path: entry[0].shape for path, entry in entries.items()}, *columns)
 
     @property
+    def is_free(self) -> Bool[np.ndarray, " numbers"]:
+        return np.isinf(self.high)
+
+    @property
     def spans(self) -> Float[np.ndarray, " numbers"]:
-        """How far each coordinate reaches, in factors of e where it is logarithmic."""
-        return self._scaled(self.high) - self._scaled(self.low)
+        """What a coordinate's unit amounts to, in factors of e where it is logarithmic."""
+        ends = (self._scaled(np.where(self.is_free, 0, x)) for x in (self.high, self.low))
+        return np.where(self.is_free, 1 / self.size, np.subtract(*ends))
+
+    @property
+    def widths(self) -> Float[np.ndarray, " numbers"]:
+        """How far it is worth looking along each coordinate: across the box, if there is one."""
+        return np.where(self.is_free, 8 * self.size * (1 + self.is_free.sum() / _FEW) ** -0.5, 1)
 
     @property
     def origin(self) -> Float[np.ndarray, " numbers"]:
         """The coordinates of the start."""
         spans = np.where(self.spans > 0, self.spans, 1)
-        return (self._scaled(self.start) - self._scaled(self.low)) / spans
+        return (
+            self._scaled(self.start) - self._scaled(np.where(self.is_free, 0, self.low))
+        ) / spans
+
+    def clipped(self, points: Any) -> Any:
+        """The nearest points in the box. On a bound the gradient passes whole."""
+        xp: Any = np if isinstance(points, np.ndarray) else jnp
+        return xp.where(self.is_free | (abs(points - 0.5) <= 0.5), points, points > 0)
 
     def values(self, point: Float[ArrayLike, " numbers"]) -> dict[str, Array]:
         """The numbers at a point of the box, by path. The origin gives the start exactly."""
@@ -89,15 +109,17 @@ def _entry(loop: PyTree, path: str, pair: Any) -> list[np.ndarray]:
     """The low bound, the high bound, the start and the size of one path, in one shape."""
     dtype, start = jnp.result_type(float), lookup(loop, path)
     try:
-        low, high = (np.asarray(bound, float) for bound in pair)
+        low, high = (np.asarray(x, float) for x in ((-np.inf, np.inf) if pair is None else pair))
         low, high, start = np.broadcast_arrays(low, high, np.asarray(start, dtype))
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"The bounds of {path!r} must be (low, high) and suit its shape {np.shape(start)}, "
             f"not {pair!r}."
         ) from error
-    if not (np.isfinite(high - low).all() and np.all(low <= high)):
-        raise ValueError(f"The bounds of {path!r} must be finite, low then high, not {pair!r}.")
+    if pair is not None and not (np.isfinite(high - low).all() and np.all(low <= high)):
+        raise ValueError(
+            f"The bounds of {path!r} must be finite, low then high, or else None, not {pair!r}."
+        )
     # In float32, round the bounds inwards.
     inner = [bound.astype(dtype) for bound in (low, high)]
     low = np.where(inner[0] < low, np.nextafter(inner[0], inner[1]), inner[0])
@@ -106,4 +128,9 @@ def _entry(loop: PyTree, path: str, pair: Any) -> list[np.ndarray]:
     # A start of zero says nothing of the number's size, so only very wide bounds are distrusted.
     typical = np.maximum(abs(start), np.sqrt(np.mean(np.square(start, dtype=float))))
     size = _LINEAR * np.where(typical > 0, typical, np.clip(high - low, 1e-30, 1))
-    return [low, high, start, np.maximum(size, 1e-24 * (high - low)).astype(dtype)]
+    return [
+        low,
+        high,
+        start,
+        np.maximum(size, 0 if pair is None else 1e-24 * (high - low)).astype(dtype),
+    ]

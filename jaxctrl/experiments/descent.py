@@ -1,13 +1,15 @@
 """Gradient descent in the unit box, from several starts at once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
+
+from .box import Box
 
 # Breaking a limit by 1% counts as this many percent of the cost.
 _PENALTY = 20.0
@@ -46,9 +48,9 @@ class _Walker(NamedTuple):
     memory: optax.OptState
 
 
-def adam(steps: int, spans: np.ndarray) -> optax.GradientTransformation:
+def adam(steps: int, box: Box) -> optax.GradientTransformation:
     """Steps of a fiftieth of the box at first, but no longer than a fifth in the logarithm."""
-    lengths = np.minimum(0.02, 0.2 / np.maximum(spans, 1))
+    lengths = np.minimum(0.02 * box.widths, 0.2 / np.maximum(box.spans, 1 / box.widths))
     return optax.chain(
         optax.scale(lengths / 0.02),  # pyright: ignore[reportArgumentType]
         optax.clip_by_global_norm(10),  # The cost is a cliff at the edge of stability.
@@ -58,17 +60,21 @@ def adam(steps: int, spans: np.ndarray) -> optax.GradientTransformation:
 
 
 def descent(
-    objective: Callable[[Array], Array], starts: Trials, steps: int, optimizer: Any
+    objective: Callable[[Array, PyTree], Array],
+    box: Box,
+    starts: Trials,
+    draws: Iterable[PyTree],
+    optimizer: Any,
 ) -> Iterator[Trials]:
-    """The points of each step, with their scores."""
+    """The points of each step, with their scores. There is a step for each of the `draws`."""
     if not starts.is_finite.any():
         return
     optimizer = optax.with_extra_args_support(optimizer)
 
-    def step(walker: _Walker, scale: Array) -> tuple[_Walker, Array]:
+    def step(walker: _Walker, scale: Array, draw: PyTree) -> tuple[_Walker, Array]:
         def merit(point: Array) -> tuple[Array, Array]:
-            # A line search may look outside the box. On a bound the gradient must pass whole.
-            cost, excess = scores = objective(jnp.where(abs(point - 0.5) > 0.5, point > 0, point))
+            # A line search may look outside the box.
+            cost, excess = scores = objective(box.clipped(point), draw)
             return (cost + _PENALTY * excess * abs(jax.lax.stop_gradient(cost))) / scale, scores
 
         (value, scores), slope = jax.value_and_grad(merit, has_aux=True)(walker.point)
@@ -80,7 +86,7 @@ def descent(
             grad=slope,
             value_fn=lambda x: merit(x)[0],
         )
-        onward = _Walker(jnp.clip(walker.point + move, 0, 1), walker.point, memory)
+        onward = _Walker(box.clipped(walker.point + move), walker.point, memory)
         back = walker._replace(point=(walker.point + walker.safe) / 2)
         is_finite = jnp.isfinite(value) & jnp.isfinite(onward.point).all()
         return jax.tree.map(lambda a, b: jnp.where(is_finite, a, b), onward, back), scores
@@ -88,8 +94,8 @@ def descent(
     points = jnp.asarray(starts.points[starts.is_finite])
     costs = starts.costs[starts.is_finite]
     walkers = _Walker(points, points, jax.vmap(optimizer.init)(points))
-    advance = jax.jit(jax.vmap(step))
-    for _ in range(steps):
+    advance = jax.jit(jax.vmap(step, (0, 0, None)))
+    for draw in draws:
         points = np.asarray(walkers.point)
-        walkers, scores = advance(walkers, np.where(costs == 0, 1, abs(costs)))
+        walkers, scores = advance(walkers, np.where(costs == 0, 1, abs(costs)), draw)
         yield Trials(points, np.asarray(scores))

@@ -3,19 +3,21 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import product
-from math import ceil, prod
+from math import ceil
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
 from ..core.part import combined
 from ..core.paths import replace
-from .axes import Axis, grid_cases, watched_case
+from .axes import Axis, all_cases, watched_case
 from .box import Box
+
+# A drawn scenario's gradient counts as at most this many times the median.
+_OUTLIER = 5.0
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Objective:
     rest: Any
     box: Box
     scenarios: dict[str, Any]
-    counted: int
+    worst: float
     limits: Mapping[str, float]
 
     @classmethod
@@ -49,16 +51,26 @@ class Objective:
             for tuned, varied in product(box.shapes, axis.values):
                 if f"{tuned}.".startswith(f"{varied}."):
                     raise ValueError(f"{tuned!r} cannot be both tuned and set by the scenarios.")
-        count = prod(len(axis.labels) for axis in axes)
-        counted = max(ceil(worst * count - 1e-9), 1)
-        return cls(fn, rest, box, grid_cases(axes, np.arange(count)), counted, limits)
+        return cls(fn, rest, box, all_cases(axes), worst, limits)
 
-    def __call__(self, numbers: list[Any], point: Array) -> Float[Array, "2"]:
-        loop = replace(combined(numbers, self.rest), self.box.values(point))
-        if not self.scenarios:
-            return self._scored(loop, {})
-        costs, excess = jax.vmap(self._scored, (None, 0), 1)(loop, self.scenarios)
-        costs = costs if self.counted == len(costs) else lax.top_k(costs, self.counted)[0]
+    def __call__(self, numbers: list[Any], point: Array, draw: Any = None) -> Float[Array, "2"]:
+        """A `draw` stands in for the scenarios."""
+
+        def scored(point: Array, scenario: dict[str, Array]) -> Float[Array, "2"]:
+            loop = replace(combined(numbers, self.rest), self.box.values(point))
+            return self._scored(loop, scenario)
+
+        if draw:
+            count = len(next(iter(draw.values())))
+            costs, excess = jax.vmap(scored, out_axes=1)(
+                _tempered(jnp.tile(point, (count, 1))), draw
+            )
+        elif self.scenarios:
+            costs, excess = jax.vmap(scored, (None, 0), 1)(point, self.scenarios)
+        else:
+            return scored(point, {})
+        counted = max(ceil(self.worst * len(costs) - 1e-9), 1)
+        costs = costs if counted == len(costs) else lax.top_k(costs, counted)[0]
         return jnp.stack([costs.mean(), excess.max()])
 
     def _scored(self, loop: Any, scenario: dict[str, Array]) -> Float[Array, "2"]:
@@ -77,3 +89,22 @@ class Objective:
             [metrics["cost"].reshape(()), sum(jnp.maximum(x, 0) for x in over)], float
         )
         return jnp.where(trusted & jnp.isfinite(scores).all(), scores, jnp.inf)
+
+
+@jax.custom_vjp
+def _tempered(points: Float[Array, "scenarios numbers"]) -> Float[Array, "scenarios numbers"]:
+    """The points as they are, with a limit on each scenario's share of the gradient.
+
+    A run that passes near an unstable point has a huge gradient, which would drown all the others.
+    """
+    return points
+
+
+def _limited(_: None, slopes: Array) -> tuple[Array]:
+    slopes = jnp.nan_to_num(slopes, posinf=0, neginf=0)
+    lengths = jnp.linalg.norm(slopes, axis=1, keepdims=True)
+    most = _OUTLIER * jnp.nanmedian(jnp.where(lengths > 0, lengths, jnp.nan))
+    return (jnp.where(lengths > most, slopes * (most / lengths), slopes),)
+
+
+_tempered.defvjp(lambda points: (points, None), _limited)

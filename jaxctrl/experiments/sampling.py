@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from jaxtyping import Bool
 
+from .box import Box
 from .descent import Trials
 
 _POPULATION = 64
@@ -22,6 +23,7 @@ _PATIENCE = 15
 
 def sampling(
     evaluate: Callable[[np.ndarray], Trials],
+    box: Box,
     best: Trials,
     is_unmoved: Bool[np.ndarray, " numbers"],
     generations: int,
@@ -35,7 +37,9 @@ def sampling(
     widths = np.geomspace(_NEAREST, _FARTHEST, _POPULATION)[:, None] * np.ones_like(centre)
     if is_unmoved.any():
         widths[::2] *= is_unmoved  # Moving the others too would hide what these can gain.
-    trials = evaluate(np.clip(centre + widths * generator.normal(size=widths.shape), 0, 1))
+    trials = evaluate(
+        box.clipped(centre + box.widths * widths * generator.normal(size=widths.shape))
+    )
     if not generations or not _is_notably_better(
         trials.best(1), best, _NOTABLE / len(centre) ** 0.5
     ):
@@ -52,9 +56,9 @@ def sampling(
     for _ in range(generations - 1):
         draws = generator.normal(size=(_POPULATION // 2, len(centre)))
         draws = np.vstack([draws, -draws])
-        yield (trials := evaluate(np.clip(centre + spreads * draws, 0, 1)))
+        yield (trials := evaluate(box.clipped(centre + box.widths * spreads * draws)))
         draws = draws[np.lexsort(trials.scores.T)]
-        centre = np.clip(centre + spreads * (weights @ draws), 0, 1)
+        centre = box.clipped(centre + box.widths * spreads * (weights @ draws))
         spreads = np.minimum(spreads * np.exp(rate * weights @ (draws**2 - 1)), _FARTHEST)
         if _is_notably_better(trials.best(1), best, _NOTABLE):
             best, waited = trials.best(1), 0

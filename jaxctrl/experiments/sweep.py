@@ -15,7 +15,7 @@ from jaxtyping import PyTree
 
 from ..compiler.staging import Staged
 from ..core.part import combined, partitioned
-from ..core.paths import replace
+from ..core.paths import replace, with_room
 from ..core.trajectory import Trajectory
 from ..core.watching import Watched
 from ..files.results import Results
@@ -62,7 +62,8 @@ def sweep(
     structural = [axis for axis in axes if not axis.is_batched]
     count = prod(len(axis.labels) for axis in batched)
     first = changes_at(batched, [0] * len(batched))
-    variants = _variants(loop, structural)
+    values = {path: x for axis in batched for path, x in axis.values.items()}
+    variants = [with_room(variant, values) for variant in _variants(loop, structural)]
     programs = [_staged(fn, variant, first) for variant in variants]
     name = getattr(fn, "__name__", "")
     name = name if name.isidentifier() and name not in (*coordinates, "ok") else "value"

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from ..core.channels import Legend, numbered
 from ..core.failure import Failure
 
 # Format 1 named a class by its module. These four had the same name.
@@ -38,7 +39,11 @@ def fields_of_format_1(tag: str | None, fields: dict[str, Any]) -> dict[str, Any
     """A record's fields, with those that it needs in order to behave as it did."""
     if tag == "Trajectory":
         failure = jnp.where(fields["ok"], Failure.NONE, Failure.DIVERGED).astype(jnp.int32)
-        return fields | {"failure": failure, "failed_at": jnp.where(fields["ok"], jnp.inf, jnp.nan)}
+        failed_at, units = jnp.where(fields["ok"], jnp.inf, jnp.nan), dict(fields.pop("units"))
+        x, y, u = (numbered(x, fields[x].shape[-1], units.get(x, "") * (x == "u")) for x in "xyu")
+        tracked = numbered("y", fields["error"].shape[-1], units.get("y", ""))
+        channels = Legend(x, y, u, tracked, is_declared=False)
+        return fields | {"failure": failure, "failed_at": failed_at, "channels": channels}
     if tag == "Correction":
         return fields | {"interval": 0.02}
     if tag in _WITHOUT_ANTI_WINDUP:

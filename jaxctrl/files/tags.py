@@ -10,16 +10,20 @@ import diffrax
 import equinox
 
 # A class's tag is its name, unless it stands here under a name that it has been given since.
-_RENAMED = {"IntervalMemory": "Observer"}
-_TAGS = """Actuation Adaptation AdaptiveState CartPole Cases CellModel CompositeLaw ComputedTorque
-    Correction DeadZone Delay DiscreteLaguerre DiscreteLaguerreFilter Disturbance Duffing
-    EModification Encoding Equilibrium Estimate Estimator Examples Family FeedbackLinearisation
-    FixedPoint FromFunction FrozenCorrection GaussianBasis GradientLaw Grid Guard Identified LQR
-    Laguerre LaguerreFilter LaguerreMPC Linear LinearController Linearisation Loop LowPass
-    LuGreMass MPCState Margins Merging ModelBasedState Noise Observer OpenLoop PID PIDState Pendulum
-    Product Projection PublishedNetwork Quantiser RBFAdaptive RBFPassivity RBFRegularised
-    RBFUnknownGain RK4 RateLimit Recipe Rotation RotationCells Samples Saturation SigmaModification
-    Sine SlidingMode SmallNetwork Spline State Step Sum Trajectory Tuned TwoLinkArm Validation
+# A class that is not stored stands here too if its name is another's tag.
+_RENAMED = {"Filtered": "_Filtered", "IntervalMemory": "Observer", "Observer": "AbstractObserver"}
+_TAGS = """Actuation Adaptation AdaptiveState CartPole Cascade Cases CellModel Channel Channels
+    CompositeLaw CompositeState ComputedTorque ConcurrentLaw Correction DeadTime DeadZone Delay
+    DiscreteLaguerre DiscreteLaguerreFilter DiscreteLinear DiskMargins Disturbance
+    DisturbanceObserver DisturbanceState Duffing EModification Encoding Equilibrium Estimate
+    Estimator Event Every Examples Family FeedbackLinearisation FixedPoint FromFunction
+    FrozenCorrection GaussianBasis GradientLaw Grid Guard HighGain Identified Kalman KalmanState LQR
+    Laguerre LaguerreFilter LaguerreMPC Legend Linear LinearController Linearisation Loop LowPass
+    LuGreMass MPCState MRAC Margins Merging ModelBasedState Noise Observed Observer OpenLoop PID
+    PIDState Pairing Parallel Pendulum Product Projection PublishedNetwork Quantiser RBFAdaptive
+    RBFPassivity RBFRegularised RBFUnknownGain RK4 RateLimit Recipe Rotation RotationCells Samples
+    Saturation Scheduled Select SigmaModification Sine SlidingDifferentiator SlidingMode
+    SmallNetwork Spline Stack State Step Sum Trajectory TransferMatrix Tuned TwoLinkArm Validation
     VanDerPol Watched Weights _Filtered _Regression _WithFriction real_poles""".split()
 # The classes of these libraries are tagged with their public names.
 _LIBRARIES = {"equinox.nn": equinox.nn, "diffrax": diffrax}

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..core.filter import Channels, ContinuousFilter, Filter
+from ..core.filter import ContinuousFilter, Filter, Values
 from ..core.part import Vector
 from ..core.sample import Clock
 from ..linear.state_space import held
@@ -30,18 +30,18 @@ class LaguerreFilter(ContinuousFilter):
     basis: Laguerre
     coefficients: Vector | None = None
 
-    def init(self, resting: Channels) -> Stages:
+    def init(self, resting: Values) -> Stages:
         A, B = self.basis.state_space()
         return -jnp.outer(jnp.linalg.solve(A, B), resting)
 
-    def output(self, state: Stages, signal: Channels, clock: Clock) -> Array:
+    def output(self, state: Stages, signal: Values, clock: Clock) -> Array:
         return _combined(state, self.coefficients)
 
-    def derivative(self, state: Stages, signal: Channels, clock: Clock) -> Stages:
+    def derivative(self, state: Stages, signal: Values, clock: Clock) -> Stages:
         A, B = self.basis.state_space()
         return A @ state + jnp.outer(B, signal)
 
-    def step(self, state: Stages, signal: Channels, clock: Clock) -> tuple[Array, Stages]:
+    def step(self, state: Stages, signal: Values, clock: Clock) -> tuple[Array, Stages]:
         A, B = self.basis.state_space()
         A, B = held(A, B[:, None], clock.dt)
         return self.output(state, signal, clock), A @ state + B * signal
@@ -53,11 +53,11 @@ class DiscreteLaguerreFilter(Filter):
     basis: DiscreteLaguerre
     coefficients: Vector | None = None
 
-    def init(self, resting: Channels) -> Stages:
+    def init(self, resting: Values) -> Stages:
         A, B = self.basis.state_space()
         return jnp.outer(jnp.linalg.solve(jnp.eye(len(A)) - A, B), resting)
 
-    def step(self, state: Stages, signal: Channels, clock: Clock) -> tuple[Array, Stages]:
+    def step(self, state: Stages, signal: Values, clock: Clock) -> tuple[Array, Stages]:
         A, B = self.basis.state_space()
         state = A @ state + jnp.outer(B, signal)
         return _combined(state, self.coefficients), state

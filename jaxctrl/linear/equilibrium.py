@@ -11,6 +11,10 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ..core.bounds import in_bounds
+from ..core.channels import position_in
+from ..core.checks import entries
+from ..core.dynamics import output_of
+from ..core.naming import declared_by, output_channels
 from ..core.numbers import concrete, floats, in_full_precision
 from ..core.plant import DiscretePlant, Plant
 
@@ -33,7 +37,7 @@ class Equilibrium(NamedTuple):
 
 
 def trim(plant: Plant, y: ArrayLike | list | tuple) -> Equilibrium:
-    """The state `x` and input `u` at which a plant rests with its leading outputs at `y`.
+    """The state `x` and input `u` at which a plant rests with its tracked outputs at `y`.
 
     It is searched from the plant's `x0`, and is differentiable. If there is none, that is an
     error, or NaN under `jit`.
@@ -112,13 +116,15 @@ def _holding(plant: Plant, x: States, inputs: int) -> Inputs:
 @eqx.filter_jit
 @in_full_precision
 def _trimmed(plant: Plant, y: Array, inputs: int) -> tuple[Equilibrium, Bool[Array, ""]]:
-    states = jnp.size(plant.x0)
+    states, outputs = jnp.size(plant.x0), output_channels(plant, inputs)
+    chosen = [position_in(outputs, x) for x in declared_by(plant).tracked]
+    rows = chosen if len(chosen) == len(y) else list(range(len(y)))
 
     def residual(plant: Plant, y: Array, z: Unknowns) -> Array:
-        output = at_start(plant, plant.output, z[:states])
+        output = output_of(plant, jnp.zeros(()), z[:states], z[states:])
         if y.ndim != 1 or len(y) > len(output):
             raise ValueError(f"y has shape {y.shape}, but the plant has {len(output)} output(s).")
-        return jnp.append(drift(plant, z[:states], z[states:]), output[: len(y)] - y)
+        return jnp.append(drift(plant, z[:states], z[states:]), entries(output, rows) - y)
 
     z = _root(residual, (plant, y), jnp.append(plant.x0, jnp.zeros(inputs)), _all_alike)
     is_reached = (y == 0) | (abs(residual(plant, y, z)[states:]) <= _TOLERANCE * abs(y))

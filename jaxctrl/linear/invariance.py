@@ -1,4 +1,4 @@
-"""Whether a loop's law is the same in every sample, as its linearisation assumes.
+"""Whether a loop's law is the same in every period, as its linearisation assumes.
 
 A law that acts on every tenth sample, by `sample.k`, by the time or by a counter of its own, has
 no one matrix. So the clock and such counters are run on, with everything else held, to see whether
@@ -28,14 +28,14 @@ _FIRST = 2**8 * 3**2 * 5**4 * 7 * 11 * 13 - _SAMPLES // 2
 _SMOOTH = 1e-2
 
 
-def is_invariant(now: Instant, state: State) -> Bool[Any, ""]:
+def is_invariant(now: Instant, state: State, period: int) -> Bool[Any, ""]:
     loop = replace(now.loop, {"reference": value_at(now.loop.reference, now.t)})
     leaves, structure = jax.tree.flatten(state)
 
     def sample(leaves: list[Array], index: Array) -> list[Array]:
-        later = Instant(loop, _FIRST + index, now.t + index.astype(float) * loop.dt, None)
+        later = now._replace(loop=loop).at(_FIRST + index, now.t + index.astype(float) * loop.dt)
         following, row, _ = later.around(structure.unflatten(leaves), ())
-        return jax.tree.leaves(following._replace(x=now.advanced(following.x, row["u"])[0]))
+        return jax.tree.leaves(now.advanced(following, row["u"])[0])
 
     is_clock = _clocks(sample, leaves)
     moving = [i for i, leaf in enumerate(leaves) if eqx.is_inexact_array(leaf) and not is_clock[i]]
@@ -55,8 +55,9 @@ def is_invariant(now: Instant, state: State) -> Bool[Any, ""]:
     program, captured, _, _ = trace(lambda *x: response(*x)[1], start, jnp.int32(0))
     if program.outputs[0] not in program.depending_on(program.inputs[len(captured) :]):
         return True
-    responses = jax.lax.stop_gradient(scan(response, start, _SAMPLES)[1])
-    return ~(abs(jnp.diff(responses, axis=0)) > _SMOOTH * abs(responses).max(0)).any()
+    responses = jax.lax.stop_gradient(scan(response, start, _SAMPLES + period)[1])
+    changes = abs(responses[period:] - responses[:-period])
+    return ~(changes > _SMOOTH * abs(responses).max(0)).any()
 
 
 def _clocks(sample: Callable[..., list[Array]], leaves: list[Array]) -> list[bool]:

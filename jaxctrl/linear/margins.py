@@ -5,27 +5,57 @@ divided by that over the open loop's. That makes L cheap at any frequency, and t
 where it changes fast, so that no crossing falls between two frequencies of the search.
 """
 
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import astuple, dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Complex, Float
 
 Angles = Float[np.ndarray, " angles"]
 """Frequencies, in radians for each sample."""
+Crossings = tuple[np.ndarray, np.ndarray]
+"""Some values, and their frequencies in rad/s."""
 
 # Beyond these a loop gain is taken for zero or for infinite, where it has no phase.
 _SMALLEST, _LARGEST = 1e-11, 1e8
 _BISECTIONS = 52
 
 
-class Margins(NamedTuple):
-    """The gain margin as a factor and the phase margin in degrees, with frequencies in rad/s."""
+@dataclass(frozen=True)
+class Margins:
+    """How much a loop may change at its input. It unpacks as python-control's `margin` does.
+
+    Attributes:
+        gain: The factor on the gain.
+        phase: The lag, in degrees.
+        phase_crossover: The frequency of the gain margin, in rad/s.
+        gain_crossover: That of the phase margin.
+        delay: The dead time, in seconds.
+    """
 
     gain: float
     phase: float
     phase_crossover: float
     gain_crossover: float
+    delay: float = math.nan
+
+    def __len__(self) -> int:
+        return 4
+
+    def __getitem__(self, position: Any) -> Any:
+        return astuple(self)[:4][position]
+
+    @classmethod
+    def smallest(cls, factors: Crossings, lags: Crossings) -> "Margins":
+        """From each factor and each lag, in radians, that puts a pole on the edge of stability."""
+        delays = lags[0] % (2 * np.pi) / lags[1]
+        gains, phases = (np.append(x[0], np.inf) for x in (factors, lags))
+        i, j = abs(np.log(gains)).argmin(), abs(phases).argmin()
+        frequencies = np.append(factors[1], np.nan)[i], np.append(lags[1], np.nan)[j]
+        values = gains[i], np.degrees(phases[j]), *frequencies, delays.min(initial=np.inf)
+        return cls(*map(float, values))
 
 
 def margins(A: np.ndarray, B: np.ndarray, C: np.ndarray, channel: int, dt: float) -> Margins:
@@ -44,16 +74,14 @@ def margins(A: np.ndarray, B: np.ndarray, C: np.ndarray, channel: int, dt: float
                 logarithm += np.log(ratio) if of_closed != of_opened else 0
             return np.expm1(logarithm)
 
-    angles = _search_grid(np.concatenate(poles))
+    angles = search_grid(np.concatenate(poles))
     # The phase can be −180° at rest too, as for an unstable plant, or at the Nyquist limit.
     real = np.r_[0, np.pi, _crossings(lambda x: gain(x).imag, angles)]
     sizes = np.nan_to_num(-gain(real).real)
     is_opposed = (sizes > _SMALLEST) & (sizes < _LARGEST) & (abs(gain(real).imag) < 1e-3 * sizes)
-    factors, real = np.append(1 / sizes[is_opposed], np.inf), np.append(real[is_opposed], np.nan)
     unit = _crossings(lambda x: abs(gain(x)) - 1, angles)
-    degrees, unit = np.append(np.angle(-gain(unit), deg=True), np.inf), np.append(unit, np.nan)
-    i, j = abs(np.log(factors)).argmin(), abs(degrees).argmin()
-    return Margins(*map(float, (factors[i], degrees[j], real[i] / dt, unit[j] / dt)))
+    factors = 1 / sizes[is_opposed], real[is_opposed] / dt
+    return Margins.smallest(factors, (np.angle(-gain(unit)), unit / dt))
 
 
 def _in_the_loop(A: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
@@ -69,7 +97,7 @@ def _in_the_loop(A: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     return reached(A != 0, b) & reached(A.T != 0, c)
 
 
-def _search_grid(offsets: Complex[np.ndarray, " poles"]) -> Angles:
+def search_grid(offsets: Complex[np.ndarray, " poles"]) -> Angles:
     """Even steps for delays, logarithmic ones for lags, and fine ones around each resonance."""
     even = np.linspace(0, np.pi, 4 * len(offsets) + 64)
     centres, widths = abs(np.angle(1 + offsets)), abs(abs(1 + offsets) - 1)

@@ -31,7 +31,7 @@ def checked(model: Plant, x: Array | None, u: Array | None, owner: str) -> Local
     system, is_resting = _linearised(model, x, u)
     if isinstance(is_resting, jax.core.Tracer):
         return None
-    A, B, C = map(np.asarray, system)
+    A, B, C, _ = map(np.asarray, system)
     where = f"{owner} linearises {type(model).__name__} at {'x = 0' if x is None else 'x_eq'}"
     if not all(np.isfinite(matrix).all() for matrix in (A, B, C)):
         raise ValueError(f"{where}, where its equations are not finite. {_REMEDY}")

@@ -1,8 +1,12 @@
-"""State-space matrices whose numbers fit in float32."""
+"""State-space matrices for transfer functions, with numbers that fit in float32."""
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+
+from ..core.numbers import concrete, floats
 
 # Inside this range a realisation is left as the user knows it.
 _MODERATE = 1e24
@@ -27,3 +31,30 @@ def in_range(A: Any, B: Any, C: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray
         *units, outside = matrix_balance(system, permute=False, separate=True)[1][0]
     units = np.array(units) / outside
     return A * units / units[:, None], B / units[:, None], C * units
+
+
+def polynomial(coefficients: Any) -> Any:
+    """In NumPy's float64 and without leading zeros, unless it is being traced."""
+    is_traced = any(concrete(leaf) is None for leaf in jax.tree.leaves(coefficients))
+    array = (
+        jnp.atleast_1d(floats(coefficients))
+        if is_traced
+        else np.array(coefficients, float, ndmin=1)
+    )
+    if array.ndim != 1:
+        raise ValueError(f"A polynomial is a list of numbers, not shape {array.shape}.")
+    return array if is_traced else array[np.argmax(array != 0) :]
+
+
+def companion(num: Any, den: Any) -> tuple[Any, Any, Any, Any]:
+    """(A, B, C, D) of num / den in controllable form. A gain has no states."""
+    if len(num) > len(den):
+        raise ValueError(
+            f"The numerator has degree {len(num) - 1} and the denominator {len(den) - 1}. A "
+            "transfer function must be proper."
+        )
+    xp: Any = np if isinstance(num, np.ndarray) and isinstance(den, np.ndarray) else jnp
+    order = len(den) - 1
+    num, den = xp.pad(num, (len(den) - len(num), 0)) / den[0], den / den[0]
+    A = xp.vstack([-den[1:], np.eye(order)])[:order]
+    return A, np.eye(order, 1), (num[1:] - num[0] * den[1:])[None], num[:1, None]

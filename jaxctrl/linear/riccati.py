@@ -7,6 +7,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from ..compiler.rounding import epsilon
+from ..core.numbers import root
 from ..core.spectrum import Square, log_radius
 
 Tall = Float[Array, "states inputs"]
@@ -34,6 +35,19 @@ def continuous_gain(A: Square, B: Tall, Q: Square, R: Array) -> Float[Array, "in
     pushed = inverse @ B
     inputs = _per_unit_cost(pushed, (R + pushed.T @ Q @ pushed) / (2 * shift))
     return jnp.linalg.solve(R, B.T @ _cost_to_go(identity + W, inputs, W.T @ Q @ inverse))
+
+
+def lyapunov(A: Square, Q: Square) -> Square:
+    """The P of AᵀP + P A = −Q for a stable A, by a Cayley transform to discrete time."""
+    shift, identity = jnp.exp(log_radius(A)), jnp.eye(len(A))
+    inverse = jnp.linalg.inv(shift * identity - A)
+    return _summed_over_time((shift * identity + A) @ inverse, 2 * shift * inverse.T @ Q @ inverse)
+
+
+def predicted_covariance(A: Square, C: Wide, Q: Square, R: Array, doublings: int) -> Square:
+    """The covariance of a Kalman filter's prediction after 2^`doublings` samples."""
+    E = cost_root(A.T, _per_unit_cost(C.T, R), _semidefinite_root(Q), doublings)
+    return E.T @ E
 
 
 def cost_root(A: Square, B: Tall, C: Wide, doublings: int = _DOUBLINGS) -> Square:
@@ -102,13 +116,15 @@ def _doubled(A: Square, B: Tall, Q: Square) -> Square:
 
 def _semidefinite_root(Q: Square) -> Square:
     """Cholesky's rows, the largest pivot first. What is left below rounding counts as zero."""
-    sizes = jnp.sqrt(abs(Q.diagonal()))
+    sizes = root(Q.diagonal())
     unit = jnp.where(sizes > 0, sizes, 1)
 
     def eliminated(rest: Square, _: None) -> tuple[Square, Array]:
         pivot = rest.diagonal().argmax()
         counts = rest[pivot, pivot] > 2 * len(Q) * jnp.finfo(Q.dtype).eps
-        row = jnp.where(counts, rest[pivot] * lax.rsqrt(rest[pivot, pivot]), 0)
+        row = jnp.where(
+            counts, rest[pivot] * lax.rsqrt(jnp.where(counts, rest[pivot, pivot], 1)), 0
+        )
         return rest - jnp.outer(row, row), row
 
     return lax.scan(eliminated, (Q + Q.T) / 2 / jnp.outer(unit, unit), length=len(Q))[1] * sizes

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..core.dynamics import output_of
 from ..core.numbers import in_full_precision
 from ..core.plant import DiscretePlant, Plant
 from ..core.spectrum import exponential
@@ -17,6 +18,7 @@ class StateSpace(NamedTuple):
     A: Float[Array, "states states"]
     B: Float[Array, "states inputs"]
     C: Float[Array, "outputs states"]
+    D: Float[Array, "outputs inputs"]
 
 
 @in_full_precision
@@ -28,8 +30,8 @@ def state_space(plant: Plant, x: Array, u: Array, dt: float | None = None) -> St
         plant.require_dt(dt)
         is_sampled, dynamics = True, partial(at_start, plant, plant.next_state)
     A, B = jax.jacfwd(dynamics, (0, 1))(x, u)
-    C = jax.jacfwd(partial(at_start, plant, plant.output))(x)
-    return StateSpace(*((A, B) if dt is None or is_sampled else held(A, B, dt)), C)
+    C, D = jax.jacfwd(partial(output_of, plant, jnp.zeros(())), (0, 1))(x, u)
+    return StateSpace(*((A, B) if dt is None or is_sampled else held(A, B, dt)), C, D)
 
 
 def held(A: Array, B: Array, dt: float | Array) -> tuple[Array, Array]:

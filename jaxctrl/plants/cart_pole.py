@@ -6,6 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..core.channels import Channels
 from ..core.part import Scalar, Vector
 from ..core.plant import Plant
 
@@ -24,6 +25,9 @@ class CartPole(Plant):
     gravity: Scalar = 9.8
     x0: Vector = (0.0, 0.0, 0.0, 0.0)
     track: Literal["cart", "pole"] = eqx.field(static=True, default="cart")
+    channels = Channels(
+        states={"p": "m", "theta": "rad", "dp": "m/s", "dtheta": "rad/s"}, inputs={"force": "N"}
+    )
 
     def validate(self) -> None:
         self.require_positive("cart_mass", "pole_mass", "half_length")

@@ -1,10 +1,9 @@
 """A sliding mass with LuGre friction."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..core.channels import Channels
 from ..core.part import Scalar, Vector
 from ..core.plant import Plant
 
@@ -15,8 +14,7 @@ class LuGreMass(Plant):
     """m q̈ = u − σ0 z − σ1 ż − σ2 q̇, where the bristles bend as ż = q̇ − σ0 |q̇| z / s(q̇).
 
     s(q̇) = coulomb + (static − coulomb) exp(−(q̇ / stribeck)²). `x0` is (q, q̇, z), and the output
-    is (q, q̇). The bristles are stiff: `RK4` needs dt σ0 |q̇| / coulomb below 2.7, and beyond that
-    the loop needs an implicit solver.
+    is (q, q̇).
     """
 
     m: Scalar = 1.0
@@ -27,7 +25,7 @@ class LuGreMass(Plant):
     static: Scalar = 1.5
     stribeck: Scalar = 0.01
     x0: Vector = (0.0, 0.0, 0.0)
-    units: ClassVar[dict[str, str]] = {"y": "m", "u": "N"}
+    channels = Channels(states={"q": "m", "dq": "m/s", "z": "m"}, inputs={"force": "N"})
 
     def validate(self) -> None:
         self.require_positive("m", "sigma0", "coulomb", "static", "stribeck")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike
 
-_MOST_LEGEND_ENTRIES = 8
+MOST_LEGEND_ENTRIES = 8
 
 
 def panels(ax: Any, count: int) -> np.ndarray:
@@ -32,7 +32,7 @@ def draw_channels(panel: Any, t: ArrayLike, signal: ArrayLike, label: str | None
     lines = panel.plot(t, plottable(signal).reshape(np.size(t), -1), linewidth=1.1)
     if len(lines) == 1:
         lines[0].set_label(label)
-    elif len(lines) <= _MOST_LEGEND_ENTRIES:
+    elif len(lines) <= MOST_LEGEND_ENTRIES:
         for channel, line in enumerate(lines):
             line.set_label(f"{label or 'channel'} {channel}")
 

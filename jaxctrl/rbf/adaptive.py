@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from ..controllers import linearising
+from ..core.checks import as_channels
 from ..core.controller import ContinuousController, euler
 from ..core.numbers import norm
 from ..core.part import Matrix, PerChannel
@@ -19,8 +20,8 @@ from ..core.sample import Sample
 from ..core.trajectory import Trajectory
 from ..plots.drawing import add_legend, draw_channels, panels
 from .basis import GaussianBasis
-from .laws import Adaptation, CompositeLaw, GradientLaw, Law, Lesson
-from .modifications import Weights
+from .composite_law import CompositeLaw
+from .laws import Adaptation, GradientLaw, Law, Lesson
 
 Inputs = Float[Array, " inputs"]
 
@@ -28,7 +29,7 @@ Inputs = Float[Array, " inputs"]
 class AdaptiveState(NamedTuple):
     adaptation: Adaptation
     gain: PyTree = None
-    """What the controller keeps about g."""
+    """What else the controller keeps: about g, or the state of a reference model."""
 
 
 class Adaptive(ContinuousController):
@@ -49,7 +50,7 @@ class Adaptive(ContinuousController):
     anti_windup: bool = eqx.field(default=True, static=True, kw_only=True)
 
     @abstractmethod
-    def lesson(self, sample: Sample) -> Lesson:
+    def lesson(self, gain: PyTree, sample: Sample) -> Lesson:
         """The features and the filtered error."""
 
     @abstractmethod
@@ -63,14 +64,19 @@ class Adaptive(ContinuousController):
         return euler(gain, rate, sample.dt)
 
     def validate(self) -> None:
-        for name, kind in (("basis", GaussianBasis), ("law", Law | None)):
-            if not isinstance(getattr(self, name), kind):
-                found = type(getattr(self, name)).__name__
-                raise TypeError(f"{type(self).__name__}.{name} cannot be a {found}.")
+        if not callable(self.basis) or not isinstance(self.law, Law | None):
+            name = "law" if callable(self.basis) else "basis"
+            found = type(getattr(self, name)).__name__
+            raise TypeError(f"{type(self).__name__}.{name} cannot be a {found}.")
+
+    @property
+    def sampled_part(self) -> str | None:
+        return type(self._law).__name__ if self._law.is_sampled else None
 
     def init(self, sample: Sample) -> AdaptiveState:
         self.require_channels(len(sample.reference()))
-        gain, lesson = self.first_gain(sample), self.lesson(sample)
+        gain = self.first_gain(sample)
+        lesson = self.lesson(gain, sample)
         shape = len(lesson.features), len(lesson.r)
         weights = jnp.zeros(shape) if self.weights is None else self.weights
         if weights.shape != shape:
@@ -78,25 +84,25 @@ class Adaptive(ContinuousController):
         return AdaptiveState(self._law.init(weights.T, lesson), gain)
 
     def output(self, state: AdaptiveState, sample: Sample) -> Inputs:
-        return self.control(self._estimate(state.adaptation.weights, sample), state.gain, sample)[0]
+        return self.control(self._estimate(state, sample), state.gain, sample)[0]
 
     def derivative(self, state: AdaptiveState, sample: Sample) -> AdaptiveState:
-        _, rate = self.control(self._estimate(state.adaptation.weights, sample), state.gain, sample)
-        lesson, rate = self._within_limits(self.lesson(sample), rate)
+        _, rate = self.control(self._estimate(state, sample), state.gain, sample)
+        lesson, rate = self.within_limits(self.lesson(state.gain, sample), rate)
         return AdaptiveState(self._law.derivative(state.adaptation, lesson), rate)
 
     def step(self, state: AdaptiveState, sample: Sample) -> tuple[Inputs, AdaptiveState]:
-        lesson = self.lesson(sample)
-        adaptation = self._law.step(state.adaptation, self._within_limits(lesson, None)[0])
+        lesson = self.lesson(state.gain, sample)
+        adaptation = self._law.step(state.adaptation, self.within_limits(lesson, None)[0])
         u, rate = self.control(adaptation.weights @ lesson.features, state.gain, sample)
-        rate = self._within_limits(lesson, rate)[1]
+        rate = self.within_limits(lesson, rate)[1]
         return u, AdaptiveState(adaptation, self.next_gain(state.gain, rate, sample))
 
     def shortfall(self, lesson: Lesson) -> Array:
         """What the limits have cut, in the direction in which it changes `lesson.r`."""
         return -lesson.sample.cut if lesson.gain is None else -lesson.gain @ lesson.sample.cut
 
-    def _within_limits(self, lesson: Lesson, rate: PyTree) -> tuple[Lesson, PyTree]:
+    def within_limits(self, lesson: Lesson, rate: PyTree) -> tuple[Lesson, PyTree]:
         """The lesson and the rate of what is kept about g, without what a limit has caused."""
         if not (self.anti_windup and lesson.sample.is_limited):
             return lesson, rate
@@ -107,7 +113,8 @@ class Adaptive(ContinuousController):
     def signals(self, state: AdaptiveState, sample: Sample) -> dict[str, Array]:
         weights = state.adaptation.weights
         signals = {"weights": weights.T, "weight_norm": norm(weights)}
-        return signals | {"r": self.lesson(sample).r, "estimate": self._estimate(weights, sample)}
+        r = self.lesson(state.gain, sample).r
+        return signals | {"r": r, "estimate": self._estimate(state, sample)}
 
     def frozen(self, run: Trajectory) -> Self:
         """This controller with the weights that `run` ended on, and no further adaptation."""
@@ -138,11 +145,17 @@ class Adaptive(ContinuousController):
     def _law(self) -> Law:
         return self.law
 
-    def _estimate(self, weights: Weights, sample: Sample) -> Array:
-        return weights @ self.lesson(sample).features
+    def _estimate(self, state: AdaptiveState, sample: Sample) -> Array:
+        return state.adaptation.weights @ self.lesson(state.gain, sample).features
+
+
+def features_of(basis: Any, x: Array) -> Float[Array, " neurons"]:
+    return as_channels(basis(x), basis, "features")
 
 
 def recorded(run: Trajectory, name: str) -> Array:
+    paths = [path for path in run.signals if f".{path}".endswith(f"controller.{name}")]
+    name = name if name in run.signals or not paths else paths[0]
     if name not in run.signals:
         raise ValueError(f"This needs the signal {name!r}: simulate with `record` naming it.")
     return run.signals[name]
@@ -151,13 +164,14 @@ def recorded(run: Trajectory, name: str) -> Array:
 class RBFAdaptive(Adaptive):
     """u = g⁺(v − Ŵᵀφ(x)): feedback linearisation that learns f. `model` supplies g only.
 
-    `Kv` and `Lambda` are those of `FeedbackLinearisation`. The default `law` is
+    `basis` is a `GaussianBasis`, or any function of the state. `Kv` and `Lambda` are those of
+    `FeedbackLinearisation`. The default `law` is
     `CompositeLaw.cautious` for this `Kv`, which does not drift under noise. With clean
     measurements `CompositeLaw()` is several times more accurate.
     """
 
     model: ControlAffine
-    basis: GaussianBasis
+    basis: Any
     Kv: PerChannel
     Lambda: Any
     law: Law | None = None
@@ -171,10 +185,10 @@ class RBFAdaptive(Adaptive):
     def _law(self) -> Law:
         return self.law or CompositeLaw.cautious(self.Kv.mean())
 
-    def lesson(self, sample: Sample) -> Lesson:
+    def lesson(self, gain: PyTree, sample: Sample) -> Lesson:
         r = linearising.tracking(self.Lambda, sample).r
-        gain = linearising.gain_of(self.model, sample)
-        return Lesson(self.basis(sample.y), r, gain, sample)
+        gain, x = linearising.gain_of(self.model, sample), linearising.state_of(sample)
+        return Lesson(features_of(self.basis, x), r, gain, sample, x[-len(r) :])
 
     def first_gain(self, sample: Sample) -> PyTree:
         return linearising.watched_gain(self.model, sample)

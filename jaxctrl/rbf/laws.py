@@ -2,20 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from ..core.controller import euler
-from ..core.filter import Channels
-from ..core.numbers import whole_number
-from ..core.part import Part, PerChannel, Scalar
+from ..core.filter import Values
+from ..core.part import Part, PerChannel
 from ..core.sample import Sample
-from ..filters import Delay, low_passed
-from .modifications import Modification, SigmaModification, Weights
+from .modifications import Modification, Weights
 
 Features = Float[Array, " neurons"]
 
@@ -24,10 +21,13 @@ class Lesson(NamedTuple):
     """What a law learns from at one instant: the `features` φ, the error `r`, and the `sample`."""
 
     features: Features
-    r: Channels
+    r: Values
     gain: Float[Array, "tracked inputs"] | None
     """g, if the controller knows it."""
     sample: Sample
+    velocity: Values | None = None
+    """The z of dz/dt = `drift` + g u + f, where f is what is learned. For a chain it is y⁽ⁿ⁻¹⁾."""
+    drift: Any = 0.0
 
 
 class Adaptation(NamedTuple):
@@ -44,6 +44,8 @@ class Law(Part):
         modifications = cast(Sequence[Modification], ...)
     else:
         modifications: eqx.AbstractVar[Sequence[Modification]]
+    is_sampled: ClassVar[bool] = False
+    """Whether it only exists in samples."""
 
     def validate(self) -> None:
         given = self.modifications
@@ -75,7 +77,7 @@ class Law(Part):
         """The next state, with the `leak` but no other modification. By default, Euler's step."""
         return euler(state, self.plain_derivative(state, lesson), lesson.sample.dt)
 
-    def leak(self, weights: Weights, r: Channels) -> Weights | float:
+    def leak(self, weights: Weights, r: Values) -> Weights | float:
         """σ Ŵ, with the σ that the modifications add up to."""
         if not self.modifications:
             return 0.0
@@ -101,104 +103,3 @@ class GradientLaw(Law):
     def plain_derivative(self, state: Adaptation, lesson: Lesson) -> Adaptation:
         pull = jnp.outer(lesson.r, lesson.features) + self.leak(state.weights, lesson.r)
         return Adaptation(-self.F * pull)
-
-
-class _Filtered(NamedTuple):
-    features: Features
-    target: Channels
-    """y⁽ⁿ⁾ − g u."""
-
-
-class _Regression(NamedTuple):
-    P: Float[Array, "neurons neurons"]
-    stages: list[_Filtered]
-    """In continuous time, the first target lacks what y⁽ⁿ⁻¹⁾ has changed since `last`."""
-    last: tuple[Features, Channels, Array]
-    """φ, y⁽ⁿ⁻¹⁾ and g at the last sample."""
-    inputs: Array
-
-
-class CompositeLaw(Law):
-    """Learns from the tracking error and, by least squares, from the error of its prediction.
-
-        dŴ/dt = −P φ rᵀ + γ P φ_f (y_f − Ŵᵀφ_f)ᵀ
-        dP/dt = β (P0 I − P) − γ P φ_f φ_fᵀ P
-
-    φ_f and y_f are φ and y⁽ⁿ⁾ − g u after `stages` `LowPass` filters of this `rate`, so y⁽ⁿ⁾ is not
-    measured. With only one, strong sensor noise is learned as f, since it is in both. The law is
-    stiff, and its sampled step is a recursive least-squares update. The defaults suit clean
-    measurements every millisecond.
-    """
-
-    P0: Scalar = 2000.0
-    gamma: Scalar = 1e7
-    beta: Scalar = 1e-3
-    rate: Scalar = 100.0
-    modifications: Sequence[Modification] = ()
-    stages: int = eqx.field(static=True, default=1)
-
-    def validate(self) -> None:
-        stages = whole_number(self.stages, "CompositeLaw.stages", least=1)
-        object.__setattr__(self, "stages", stages)
-        self.require_positive("P0", "gamma", "rate")
-        self.require_positive("beta", or_zero=True)
-
-    @classmethod
-    def cautious(cls, Kv: Scalar) -> "CompositeLaw":
-        """Settings for noisy measurements in a loop of this gain: heavy filtering, and a leak.
-
-        Each is the power of `Kv` that its unit calls for, so they suit any time scale.
-        """
-        leak = [SigmaModification(0.015 / Kv)]
-        return cls(2.2 * Kv**2, 1e5 / Kv, 3e-5 * Kv, 2 / 3 * Kv, leak, stages=2)
-
-    def init(self, weights: Weights, lesson: Lesson) -> Adaptation:
-        if lesson.gain is None:
-            raise TypeError("CompositeLaw needs a known g. Use GradientLaw with this controller.")
-        features, sample = lesson.features, lesson.sample
-        blank = _Filtered(jnp.zeros_like(features), jnp.zeros_like(lesson.r))
-        inputs = Delay(sample.sensor_delay).init(sample.applied)
-        P = self.P0 * jnp.eye(len(features))
-        return Adaptation(weights, _Regression(P, self.stages * [blank], _now(lesson), inputs))
-
-    def plain_derivative(self, state: Adaptation, lesson: Lesson) -> Adaptation:
-        weights, (P, (first, *later), last, _) = state
-        _, highest, gain = _now(lesson)
-        stages = [first._replace(target=first.target + self.rate * (highest - last[1])), *later]
-        goals = [_Filtered(lesson.features, -gain @ lesson.sample.applied), *stages[:-1]]
-        features, target = stages[-1]
-        direction = P @ features
-        rate = self.gamma * jnp.outer(target - weights @ features, direction)
-        memory = jax.tree.map(jnp.zeros_like, state.memory)._replace(
-            P=self.beta * (self.P0 * jnp.eye(len(P)) - P)
-            - self.gamma * jnp.outer(direction, direction),
-            stages=jax.tree.map(lambda goal, value: self.rate * (goal - value), goals, stages),
-        )
-        return Adaptation(rate - self._pull(weights, P, lesson), memory)
-
-    def plain_step(self, state: Adaptation, lesson: Lesson) -> Adaptation:
-        weights, (P, before, last, inputs) = state
-        sample = lesson.sample
-        applied, inputs = Delay(sample.sensor_delay).step(inputs, sample.applied, sample)
-        observed = (_now(lesson)[1] - last[1]) / sample.dt - last[2] @ applied
-        has_seen = sample.k > sample.sensor_delay
-        signals = _Filtered(jnp.where(has_seen, last[0], 0), jnp.where(has_seen, observed, 0))
-        stages = low_passed(before, signals, self.rate, sample)
-        features, target = stages[-1]
-        direction = features @ P
-        share = 1 / (1 / (self.gamma * sample.dt) + features @ direction)
-        weights = weights + jnp.outer(share * (target - weights @ features), direction)
-        # A product of equal factors keeps P exactly symmetric, which float32 needs.
-        P = P - share * jnp.outer(direction, direction)
-        P = P + sample.dt * self.beta * (self.P0 * jnp.eye(len(P)) - P)
-        weights = weights - sample.dt * self._pull(weights, P, lesson)
-        return Adaptation(weights, _Regression(P, stages, _now(lesson), inputs))
-
-    def _pull(self, weights: Weights, P: Array, lesson: Lesson) -> Weights:
-        if not self.modifications:
-            return jnp.outer(lesson.r, lesson.features @ P)
-        return (jnp.outer(lesson.r, lesson.features) + self.leak(weights, lesson.r)) @ P
-
-
-def _now(lesson: Lesson) -> tuple[Features, Channels, Any]:
-    return lesson.features, lesson.sample.y[-len(lesson.r) :], lesson.gain

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..core.filter import Channels
+from ..core.filter import Values
 from ..core.numbers import norm
 from ..core.part import Part, Scalar
 
@@ -16,15 +16,15 @@ _BOUNDARY_LAYER = 0.01
 class Modification(Part):
     """One change to dŴ/dt = −Γ φ rᵀ. A law takes any number of them."""
 
-    def leak(self, r: Channels) -> Float[Array, ""] | float:
+    def leak(self, r: Values) -> Float[Array, ""] | float:
         """The σ of an added term −Γ σ Ŵ."""
         return 0.0
 
-    def rate(self, weights: Weights, rate: Weights, r: Channels) -> Weights:
+    def rate(self, weights: Weights, rate: Weights, r: Values) -> Weights:
         """The rate of change of the weights, in continuous time."""
         return rate
 
-    def step(self, old: Weights, new: Weights, r: Channels) -> Weights:
+    def step(self, old: Weights, new: Weights, r: Values) -> Weights:
         """The weights after a sample."""
         return new
 
@@ -37,7 +37,7 @@ class SigmaModification(Modification):
     def validate(self) -> None:
         self.require_positive("sigma", or_zero=True)
 
-    def leak(self, r: Channels) -> Float[Array, ""]:
+    def leak(self, r: Values) -> Float[Array, ""]:
         return self.sigma
 
 
@@ -49,7 +49,7 @@ class EModification(Modification):
     def validate(self) -> None:
         self.require_positive("kappa", or_zero=True)
 
-    def leak(self, r: Channels) -> Float[Array, ""]:
+    def leak(self, r: Values) -> Float[Array, ""]:
         return self.kappa * norm(r)
 
 
@@ -61,10 +61,10 @@ class DeadZone(Modification):
     def validate(self) -> None:
         self.require_positive("size", or_zero=True)
 
-    def rate(self, weights: Weights, rate: Weights, r: Channels) -> Weights:
+    def rate(self, weights: Weights, rate: Weights, r: Values) -> Weights:
         return jnp.where(norm(r) > self.size, rate, 0)
 
-    def step(self, old: Weights, new: Weights, r: Channels) -> Weights:
+    def step(self, old: Weights, new: Weights, r: Values) -> Weights:
         return jnp.where(norm(r) > self.size, new, old)
 
 
@@ -76,11 +76,11 @@ class Projection(Modification):
     def validate(self) -> None:
         self.require_positive("radius")
 
-    def rate(self, weights: Weights, rate: Weights, r: Channels) -> Weights:
+    def rate(self, weights: Weights, rate: Weights, r: Values) -> Weights:
         size = norm(weights) / self.radius
         strength = jnp.maximum(size - 1 + _BOUNDARY_LAYER, 0) / _BOUNDARY_LAYER
         outwards = jnp.maximum(jnp.sum(weights * rate), 0)
         return rate - strength * outwards * weights / (self.radius * jnp.maximum(size, 0.5)) ** 2
 
-    def step(self, old: Weights, new: Weights, r: Channels) -> Weights:
+    def step(self, old: Weights, new: Weights, r: Values) -> Weights:
         return new * (self.radius / jnp.maximum(norm(new), self.radius))

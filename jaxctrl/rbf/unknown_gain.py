@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..controllers.linearising import require_hurwitz, tracking
+from ..controllers.linearising import require_hurwitz, state_of, tracking
 from ..core.numbers import concrete, norm
 from ..core.part import Derived, PerChannel, Scalar
 from ..core.sample import Sample
@@ -41,6 +41,7 @@ class LearnsGain(Adaptive):
     gain_leak: Derived = eqx.field(default=None, kw_only=True)
 
     def validate(self) -> None:
+        _require_gaussian(self)
         self.require_positive("g_low")
 
     def fill_rates(self, F: float, sigma: float, G: Callable[[], Array], leak: float) -> None:
@@ -61,11 +62,11 @@ class LearnsGain(Adaptive):
         self.require_positive("Kv")
         return self.Kv.mean()
 
-    def lesson(self, sample: Sample) -> Lesson:
-        return Lesson(self.basis(sample.y), tracking(self.Lambda, sample).r, None, sample)
+    def lesson(self, gain: Any, sample: Sample) -> Lesson:
+        return Lesson(self.basis(state_of(sample)), tracking(self.Lambda, sample).r, None, sample)
 
     def gain_features(self, sample: Sample) -> Features:
-        return dataclasses.replace(self.basis, normalised=True)(sample.y)
+        return dataclasses.replace(self.basis, normalised=True)(state_of(sample))
 
     def signals(self, state: AdaptiveState, sample: Sample) -> dict[str, Array]:
         gain = jnp.tensordot(self.gain_features(sample), state.gain, 1)
@@ -103,7 +104,7 @@ class RBFUnknownGain(LearnsGain):
             raise ValueError(f"g0 must be at least g_low = {low}, but it is {start}.")
 
     def gain_features(self, sample: Sample) -> Features:
-        return self.basis(sample.y) if self.lecture else super().gain_features(sample)
+        return self.basis(state_of(sample)) if self.lecture else super().gain_features(sample)
 
     def first_gain(self, sample: Sample) -> Features:
         if len(sample.reference()) != 1:
@@ -206,6 +207,8 @@ class RBFPassivity(Adaptive):
     length: Derived = eqx.field(default=None, kw_only=True)
 
     def validate(self) -> None:
+        _require_gaussian(self)
+
         def law() -> Law:
             F = self.K.mean() * self.Lambda.mean() / 3.6
             return GradientLaw(F, [EModification(0.243 / (F * self.basis.reach.mean()))])
@@ -217,7 +220,7 @@ class RBFPassivity(Adaptive):
             scale=lambda: 19.4 / (self.Lambda.mean() ** 2 * self.basis.reach.mean()),
         )
 
-    def lesson(self, sample: Sample) -> Lesson:
+    def lesson(self, gain: Any, sample: Sample) -> Lesson:
         q, dq = sample.measured(2)
         r, ddq_r = tracking(self.Lambda, sample)
         products = jnp.outer(dq, dq + r).ravel() / self.length
@@ -233,3 +236,8 @@ class RBFPassivity(Adaptive):
 
     def signals(self, state: AdaptiveState, sample: Sample) -> dict[str, Array]:
         return super().signals(state, sample) | {"r": tracking(self.Lambda, sample).r}
+
+
+def _require_gaussian(controller: Adaptive) -> None:
+    if not isinstance(controller.basis, GaussianBasis):
+        raise TypeError(f"{type(controller).__name__} takes its scales from a GaussianBasis.")

@@ -13,7 +13,8 @@ from ..core.trajectory import Trajectory
 from ..plants import TwoLinkArm
 from ..rbf.adaptive import RBFAdaptive
 from ..rbf.basis import GaussianBasis
-from ..rbf.laws import CompositeLaw, GradientLaw
+from ..rbf.composite_law import CompositeLaw
+from ..rbf.laws import GradientLaw
 from ..references import Sine
 
 DT, DURATION, KV, LAMBDA = 1e-3, 8.0, 30.0, 20.0

@@ -172,3 +172,23 @@ def test_progress_does_not_depend_on_how_wide_the_bounds_are(bounds):
         )
 
     assert jc.tune(cost, start, {"x": bounds, "y": (min(bounds[0], 0), bounds[1])}).cost < 1e-4
+
+
+def test_training_without_bounds_on_fresh_draws_finds_their_mean():
+    keys = []
+
+    def draw(key):
+        keys.append(tuple(jax.random.key_data(key).tolist()))
+        return jc.Cases.random({"target": (-60, -20)}, 32, key)
+
+    def cost(values):
+        return (values["guess"] - values["target"]) ** 2
+
+    start = {"guess": jnp.array(1.0), "target": jnp.array(0.0)}
+    tuned = jc.tune(cost, start, {"guess": None}, scenarios=draw, steps=200)
+    held_out = draw(jax.random.key(0)).values["target"]
+    assert len(set(keys)) == 201
+    assert abs(tuned.values["guess"] + 40) < 3
+    assert_allclose(tuned.cost, np.mean((tuned.values["guess"] - held_out) ** 2))
+    assert tuned.training.shape == (200,)
+    tuned.plot()
