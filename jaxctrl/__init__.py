@@ -52,7 +52,7 @@ from .filters import (
     Select,
 )
 from .identification.identify import identify
-from .identification.model import Identified
+from .identification.model import Identified, IdentifiedOutputs
 from .laguerre.basis import Laguerre
 from .laguerre.discrete import DiscreteLaguerre
 from .laguerre.filters import DiscreteLaguerreFilter, LaguerreFilter
@@ -114,6 +114,7 @@ __all__ = [
     "GradientLaw",
     "HighGain",
     "Identified",
+    "IdentifiedOutputs",
     "Interrupted",
     "InverseModel",
     "Kalman",

@@ -13,14 +13,14 @@ import jax
 
 jax.config.update("jax_enable_x64", True)  # Before the sections make their arrays.
 
-from sections import cliffs, composition, features, loops, methods, robot, scale  # noqa: E402
+from sections import cliffs, composition, features, loops, methods, records, robot, scale  # noqa: E402
 
 SECTIONS = {
     section.__name__: section
     for section in (
         *(loops.oscillator, loops.cells, loops.arm, loops.larger, loops.overheads),
         *(robot.robot, cliffs.cliffs, composition.composition, composition.training),
-        *(methods.learning, methods.mpc, methods.networks, methods.identification),
+        *(methods.learning, methods.mpc, methods.networks, methods.identification, records.records),
         *(scale.million, scale.tuning, scale.gpu, features.features),
     )
 }

@@ -7,6 +7,7 @@ import pytest
 from scipy import signal
 from typer.testing import CliRunner
 
+import jaxctrl as jc
 from jaxctrl.cli import app
 
 
@@ -47,3 +48,19 @@ def test_identify_prints_json_and_writes_a_plot_without_overwriting(tmp_path, mo
     refused = CliRunner().invoke(app, [*command[:-1], "yy"])
     assert refused.exit_code == 1
     assert "Did you mean 'y'" in refused.stderr
+
+
+def test_identify_takes_several_files_and_outputs_and_writes_a_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed in range(2):
+        u = np.random.default_rng(seed).normal(size=200)
+        rows = np.c_[2 * np.arange(200), u, *(signal.lfilter([0, x], [1, -0.5], u) for x in (1, 3))]
+        kept = np.delete(rows, slice(80, 100), axis=0)
+        np.savetxt(f"{seed}.csv", kept, delimiter=";", header="t;u;a;b", comments="")
+    command = "identify 0.csv 1.csv --input u --output a --output b".split()
+    result = CliRunner().invoke(app, command)
+    assert "1.csv: 20 row(s) are missing in 1 gap(s), the first before line 82" in result.stdout
+    model = jc.load("0-model.jc")
+    np.testing.assert_allclose(model.gain, [[2], [6]], rtol=1e-4)
+    assert (model.dt, model.channels.outputs[1].name) == (2, "b")
+    assert "would be lost" in CliRunner().invoke(app, [*command, "--save", "1.csv"]).stderr

@@ -40,7 +40,9 @@ class Cascade(Composite):
     def first(self, sample: Sample) -> Command:
         count = output_count(self.outer, sample, self.u0)
         self.require_channels(count)
-        return jnp.broadcast_to(self.u0, count)
+        u0 = jnp.broadcast_to(self.u0, count)
+        resting = self.outer.resting_input(sample.with_input(u0))
+        return u0 if resting is None else jnp.where(u0.any(), u0, resting)
 
     def route(self, own: Command, sample: Sample, call: Call) -> tuple[Inputs, Command]:
         seen = sample.positions(self.tracks)

@@ -36,6 +36,9 @@ class Every(Composite):
     def sampled_part(self) -> str:
         return "Every"
 
+    def resting_input(self, sample: Sample) -> Inputs | None:
+        return self.controller.resting_input(sample.with_period(self.n))
+
     def first(self, sample: Sample) -> Inputs:
         return sample.applied
 

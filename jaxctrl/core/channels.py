@@ -57,7 +57,9 @@ class Channels:
 
 def _declared(given: Any, group: str) -> Named:
     entries = given.items() if isinstance(given, Mapping) else choices(given)
-    pairs: list[Any] = [(entry, "") if isinstance(entry, Choice) else entry[:2] for entry in entries]
+    pairs: list[Any] = [
+        (entry, "") if isinstance(entry, Choice) else entry[:2] for entry in entries
+    ]
     names = [name for name, _ in pairs]
     if not all(isinstance(word, str) for pair in pairs for word in pair):
         raise TypeError(f"The {group} are a list of names or a dict of units, not {given!r}.")

@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 class Controller(Part):
     """A sampled control law. Gains are fields, and what changes during a run is explicit state."""
 
+    def resting_input(self, sample: Sample) -> Float[Array, " inputs"] | None:
+        """The input before the run, if it knows one. It stands in for a `u0` of zero."""
+        return None
+
     def init(self, sample: Sample) -> PyTree:
         """The state before the first sample. A controller without memory has none."""
         return None

@@ -49,7 +49,15 @@ class Actuation(NamedTuple):
 @partial(
     jax.tree_util.register_dataclass,
     data_fields=["k", "t", "_key", "y", "_actuation", "_reference", "beside", "_also_known"],
-    meta_fields=["dt", "channels", "tracked", "sensor_delay", "actuator_delay", "is_limited"],
+    meta_fields=[
+        "dt",
+        "channels",
+        "tracked",
+        "sensor_delay",
+        "actuator_delay",
+        "is_limited",
+        "is_plant_sampled",
+    ],
 )
 @dataclass(frozen=True)
 class Sample(Clock):
@@ -62,6 +70,7 @@ class Sample(Clock):
         sensor_delay: The samples that the `Delay` filters of the sensor add up to.
         actuator_delay: The same for the actuator.
         is_limited: Whether the actuator has a limit at all.
+        is_plant_sampled: Whether the plant is discrete. Only then can it hold a dead time itself.
         beside: What other controllers have added to the last input, beside what is `applied`.
     """
 
@@ -70,6 +79,7 @@ class Sample(Clock):
     sensor_delay: int
     actuator_delay: int
     is_limited: bool
+    is_plant_sampled: bool
     _actuation: Actuation | None
     _reference: SignalLike
     beside: Any = 0.0
@@ -103,6 +113,10 @@ class Sample(Clock):
         is_now = isinstance(ahead, int | float) and ahead == 0
         return value_at(self._reference, self.t if is_now else self.t + ahead, derivative)
 
+    def knows(self, name: str) -> bool:
+        """Whether `channel` has a value for this name."""
+        return name in (*names_of(self.channels), *self._also_known)
+
     def channel(self, choice: Choice) -> Float[Array, ""]:
         """One measured channel, by its name or by its position in `y`."""
         if choice in self._also_known:
@@ -123,7 +137,7 @@ class Sample(Clock):
     def chain(self, count: int) -> Named:
         """The channels of `measured(count)`. Rates without names follow their outputs in `y`."""
         by_name, size = {channel.name: channel for channel in self.channels}, len(self.tracked)
-        if missing := [x for x in self.tracked if x.name not in (*by_name, *self._also_known)]:
+        if missing := [x for x in self.tracked if not self.knows(x.name)]:
             raise ValueError(
                 f"The reference applies to {listed(missing)}, but the controller only sees "
                 f"{listed(self.channels)}. Measure or observe it, or declare what is `tracked`."

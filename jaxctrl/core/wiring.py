@@ -16,6 +16,7 @@ from .filter import Filter
 from .loop import Loop
 from .naming import input_channels, output_channels, tracked_channels
 from .numbers import scaled
+from .plant import DiscretePlant
 from .sample import Actuation, Clock, Sample
 from .signal import value_at
 
@@ -87,6 +88,7 @@ class Instant(NamedTuple):
             sensor_delay=before,
             actuator_delay=after,
             is_limited=any(stage.is_limit for stage in loop.actuator),
+            is_plant_sampled=isinstance(loop.plant, DiscretePlant),
             _actuation=actuation,
             _reference=loop.reference,
         )
@@ -166,6 +168,9 @@ class Instant(NamedTuple):
         sensed = self.filtered("sensor", sensor, true)
         sample = self.sample(sensed, None)
         applied = last_input(loop.plant.inputs or output_count(loop.controller, sample, loop.u0))
+        resting = None if earlier else loop.controller.resting_input(sample.with_input(applied))
+        if resting is not None and resting.shape == applied.shape:
+            applied = jnp.where(applied.any(), applied, resting)
         sample = sample.with_input(applied)
         fresh = State(
             x,

@@ -17,14 +17,15 @@ _TAGS = """Actuation Adaptation AdaptiveState CartPole Cascade Cases CellModel C
     DiscreteLaguerre DiscreteLaguerreFilter DiscreteLinear DiskMargins Disturbance
     DisturbanceObserver DisturbanceState Duffing EModification Encoding Equilibrium Estimate
     Estimator Event Every Examples Family FeedbackLinearisation FixedPoint FromFunction
-    FrozenCorrection GaussianBasis GradientLaw Grid Guard HighGain Identified Kalman KalmanState LQR
-    Laguerre LaguerreFilter LaguerreMPC Legend Linear LinearController Linearisation Loop LowPass
-    LuGreMass MPCState MRAC Margins Merging ModelBasedState Noise Observed Observer OpenLoop PID
-    PIDState Pairing Parallel Pendulum Product Projection PublishedNetwork Quantiser RBFAdaptive
-    RBFPassivity RBFRegularised RBFUnknownGain RK4 RateLimit Recipe Rotation RotationCells Samples
-    Saturation Scheduled Select SigmaModification Sine SlidingDifferentiator SlidingMode
-    SmallNetwork Spline Stack State Step Sum Trajectory TransferMatrix Tuned TwoLinkArm Validation
-    VanDerPol Watched Weights _Filtered _Regression _WithFriction real_poles""".split()
+    FrozenCorrection GaussianBasis GradientLaw Grid Guard HighGain Identified IdentifiedOutputs
+    Kalman KalmanState LQR Laguerre LaguerreFilter LaguerreMPC Layer Legend Linear LinearController
+    Linearisation Loop LowPass LuGreMass MPCState MRAC Margins Merging ModelBasedState Noise
+    Observed Observer OpenLoop PID PIDState Pairing Parallel Pendulum Product Projection
+    PublishedNetwork Quantiser RBFAdaptive RBFPassivity RBFRegularised RBFUnknownGain RK4 RateLimit
+    Recipe Rotation RotationCells Samples Saturation Scheduled Select SigmaModification Sine
+    SlidingDifferentiator SlidingMode SmallNetwork Spline Stack State StateNetwork Step Sum
+    Trajectory TransferMatrix Tuned TwoLinkArm Validation VanDerPol Watched Weights _Filtered
+    _Regression _WithFriction real_poles""".split()
 # The classes of these libraries are tagged with their public names.
 _LIBRARIES = {"equinox.nn": equinox.nn, "diffrax": diffrax}
 

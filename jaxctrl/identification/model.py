@@ -1,5 +1,7 @@
-"""The model that `identify` returns."""
+"""The models that `identify` returns."""
 
+from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -7,12 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from ..core.channels import Channels, names_of
+from ..core.dynamics import Inputs, States
 from ..core.part import Matrix, Scalar, Vector
 from ..core.plant import DiscretePlant
-from ..plots.drawing import add_legend, draw_channels, panels
-from .sections import filtered, poles_of, realisation
+from ..plots.drawing import add_legend, panels, plottable
+from .experiments import columns, unbroken
+from .network import StateNetwork, advanced, sensed
+from .replay import replayed
+from .sections import poles_of, realisation, steady_gains
 
 POOR_FIT = 70.0
+_RESTART = 50
 
 
 class Validation(NamedTuple):
@@ -21,10 +29,146 @@ class Validation(NamedTuple):
     fit: float
     method: str
     deviations: tuple[tuple[float, ...], ...]
+    gain_deviations: tuple[float, ...] = ()
+    doubts: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
-class Identified(DiscretePlant):
-    """A linear model in the data's own units, which is also a plant for a `Loop` of the same `dt`.
+class IdentifiedPlant(DiscretePlant):
+    """A model of each output, as one plant. Its state is their bases, then the inputs under way."""
+
+    @property
+    @abstractmethod
+    def parts(self) -> Sequence["Identified"]:
+        """The model of each output."""
+
+    @property
+    def fit(self) -> float:
+        """The validated fit in percent, as the mean over the outputs."""
+        return float(np.mean([part.validation.fit for part in self.parts]))
+
+    @property
+    def is_poor(self) -> bool:
+        """Whether there are any `doubts`."""
+        return bool(self.doubts)
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why it cannot be relied on: a fit below 70%, or a closed loop that nothing excites."""
+        poor = [
+            f"The validated fit{of} is poor: {x.validation.fit:.1f}%. The output may be noisy or "
+            "nonlinear, or depend on something that is not among the inputs."
+            for x, name in zip(self.parts, self._output_names, strict=True)
+            for of in [f" of {name}" * (len(self.parts) > 1)]
+            if not x.validation.fit >= POOR_FIT
+        ]
+        return poor + list(dict.fromkeys(x for part in self.parts for x in part.validation.doubts))
+
+    @property
+    def is_nonlinear(self) -> bool:
+        return any(part.network is not None for part in self.parts)
+
+    def simulate(
+        self,
+        u: Float[ArrayLike, "time *inputs"],
+        *,
+        start: Float[ArrayLike, "rows *outputs"] | None = None,
+        from_rest: bool = False,
+    ) -> Float[np.ndarray, "time outputs"]:
+        """The outputs for these inputs.
+
+        It begins as the record did, or `from_rest` at u[0], or in the state that best explains
+        `start`, the first rows of the outputs.
+        """
+        u = columns(u, "u")
+        if u.shape[1] != self.inputs:
+            raise ValueError(f"The model has {self.inputs} input(s), but u has shape {u.shape}.")
+        given: Any = [None] * len(self.parts)
+        if start is not None:
+            given = columns(start, "start", or_missing=True).T
+            if from_rest or len(given) != len(self.parts) or given.shape[1] > len(u):
+                raise ValueError(
+                    f"start must be up to {len(u)} rows of {len(self.parts)} output(s), and cannot "
+                    f"go with from_rest. It has shape {np.shape(start)}."
+                )
+        pairs = zip(self.parts, given, strict=True)
+        return np.column_stack([replayed(part, u, y, from_rest) for part, y in pairs])
+
+    def plot(
+        self, u: ArrayLike, y: ArrayLike, ax: Any = None, names: Sequence[str] | None = None
+    ) -> Any:
+        """Plot each output of a record beside its simulation, over the inputs. Returns the panels.
+
+        `names` are those of the inputs' panel and then of the outputs.
+        """
+        axes, y = panels(ax, len(self.parts) + 1), columns(y, "y", or_missing=True)
+        u = columns(u, "u", or_missing=True)
+        t, names = self.dt * np.arange(len(y)), names or ["input", *self._output_names]
+        rows = zip(axes, self.parts, y.T, self._across_gaps(u, y).T, names[1:], strict=False)
+        for panel, part, measured, simulated, name in rows:
+            panel.plot(t, measured, color="0.6", linewidth=1, label="measured")
+            panel.plot(t, plottable(simulated), linewidth=1.1, label="simulated")
+            panel.set_title(f"validated fit {part.fit:.1f}%{' (poor)' * part.is_poor}", loc="left")
+            panel.set_ylabel(name, parse_math=False)
+        lines = axes[-1].plot(t, u, linewidth=1.1)
+        for line, channel in zip(
+            lines, self.channels.inputs if self.channels else (), strict=False
+        ):
+            line.set_label(channel.name)
+        axes[-1].set_ylabel(names[0], parse_math=False)
+        axes[-1].set_xlabel("time")
+        add_legend(axes[0])
+        add_legend(axes[-1])
+        return axes
+
+    def _across_gaps(self, u: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The simulation of a record. After a gap it starts again, from the outputs there."""
+        simulated = np.full(y.shape, np.nan)
+        for piece in unbroken(u, y)[0]:
+            start = piece.y[:_RESTART] if piece.first else None
+            simulated[piece.first :][: len(piece.u)] = self.simulate(piece.u, start=start)
+        return simulated
+
+    @property
+    def inputs(self) -> int:
+        return len(self.parts[0].delays)
+
+    def next_state(self, t: Float[Array, ""], x: States, u: Inputs) -> States:
+        bases, lines = self._split(x)
+        levels = self.parts[0].levels
+        lines = [jnp.append(new, line) for new, line in zip(u - levels, lines, strict=True)]
+        following = []
+        for part, basis in zip(self.parts, bases, strict=True):
+            pairs = zip(lines, part.delays, strict=True)
+            arriving = jnp.stack([line[max(delay - 1, 0)] for line, delay in pairs])
+            arriving += levels - part.levels
+            A = realisation(part.shapes)[0]
+            following.append(advanced(A, part.coefficients, part.network, basis, arriving))
+        return jnp.concatenate([*following, *(line[:-1] for line in lines)])
+
+    def output(self, t: Float[Array, ""], x: States) -> Float[Array, " outputs"]:
+        pairs = zip(self.parts, self._split(x)[0], strict=True)
+        return jnp.stack(
+            [x.offset + sensed(realisation(x.shapes)[1], x.network, z) for x, z in pairs]
+        )
+
+    @property
+    def _sizes(self) -> list[int]:
+        lines = np.max([part.delays for part in self.parts], axis=0) - 1
+        return [*(part.order for part in self.parts), *np.maximum(lines, 0)]
+
+    def _split(self, x: States) -> tuple[list[Array], list[Array]]:
+        pieces = jnp.split(x, np.cumsum(self._sizes[:-1]))
+        return pieces[: len(self.parts)], pieces[len(self.parts) :]
+
+    @property
+    def _output_names(self) -> list[str]:
+        own = ["output"] if len(self.parts) == 1 else [f"y[{i}]" for i in range(len(self.parts))]
+        return names_of(self.channels.outputs) if self.channels else own
+
+
+class Identified(IdentifiedPlant):
+    """A model of one output in the data's own units, and a plant for a `Loop` of the same `dt`.
 
     y = `offset` + Σ cᵢⱼ Fᵢ(q) (uⱼ − `levels`ⱼ), delayed, where the Fᵢ are the orthonormal basis of
     its `poles`. That is the discrete Laguerre basis when they are all equal.
@@ -35,6 +179,7 @@ class Identified(DiscretePlant):
             before the input is chosen, so there a delay of 0 acts as 1.
         levels: The inputs before the record began.
         x0: The state in which it began: the basis first, then the inputs that are under way.
+        network: What a nonlinear model adds. `poles` and `gain` are those of its linear part.
     """
 
     shapes: Vector
@@ -45,13 +190,20 @@ class Identified(DiscretePlant):
     delays: tuple[int, ...] = eqx.field(static=True)
     dt: float = eqx.field(static=True)
     validation: Validation = eqx.field(static=True)
+    channels: Channels | None = eqx.field(static=True, default=None)
+    network: StateNetwork | None = None
 
     def __repr__(self) -> str:
         with np.printoptions(precision=4):
             return (
                 f"Identified(order={self.order}, poles={self.poles}, delays={self.delays}, "
-                f"gain={self.gain}, dt={self.dt:g}, fit={self.fit:.1f}%{' (poor)' * self.is_poor})"
+                f"gain={self.gain} ± {self.gain_uncertainty}, {'nonlinear, ' * self.is_nonlinear}"
+                f"dt={self.dt:g}, fit={self.fit:.1f}%{' (poor)' * self.is_poor})"
             )
+
+    @property
+    def parts(self) -> Sequence["Identified"]:
+        return [self]
 
     @property
     def order(self) -> int:
@@ -70,97 +222,82 @@ class Identified(DiscretePlant):
     @property
     def gain(self) -> Float[np.ndarray, " inputs"]:
         """The steady change of the output for a unit change of each input."""
-        return self._steady() @ np.asarray(self.coefficients)
+        return steady_gains(np.asarray(self.shapes, float)) @ np.asarray(self.coefficients)
 
     @property
-    def fit(self) -> float:
-        """The validated fit, in percent."""
-        return self.validation.fit
-
-    @property
-    def is_poor(self) -> bool:
-        """Whether the fit is below 70%."""
-        return not self.fit >= POOR_FIT
+    def gain_uncertainty(self) -> Float[np.ndarray, " inputs"]:
+        """The standard error of each gain, with that of the poles allowed for."""
+        return np.array(self.validation.gain_deviations or [np.nan] * self.inputs)
 
     @property
     def uncertainty(self) -> Float[np.ndarray, "order inputs"]:
         """The standard error of each coefficient, for these poles and delays."""
         return np.array(self.validation.deviations)
 
-    def simulate(
-        self, u: Float[ArrayLike, "time *inputs"], *, from_rest: bool = False
-    ) -> Float[np.ndarray, "time 1"]:
-        """The output for these inputs, from the start of the record or `from_rest` at u[0]."""
-        u = columns(u, "u")
-        if u.shape[1] != self.inputs:
-            raise ValueError(f"The model has {self.inputs} input(s), but u has shape {u.shape}.")
-        shapes, weights, levels = (
-            np.asarray(x, float) for x in (self.shapes, self.coefficients, self.levels)
-        )
-        before = u[0] if from_rest else levels
-        signals = [
-            np.pad(x, (d, 0))[: len(u)] for x, d in zip((u - before).T, self.delays, strict=True)
-        ]
-        states = filtered(shapes, np.vstack([*signals, np.eye(1, len(u))]))
-        start = np.zeros(self.order) if from_rest else np.asarray(self.x0[: self.order], float)
-        y = np.tensordot(np.vstack([weights.T, start]), states, 2)
-        return (y + float(self.offset) + self.gain @ (before - levels))[:, None]
+    @property
+    def notes(self) -> list[str]:
+        """What was left out, and what the tests of the record and of the residuals have found."""
+        return list(self.validation.notes)
 
-    def plot(
-        self,
-        u: ArrayLike,
-        y: ArrayLike,
-        ax: Any = None,
-        names: tuple[str, str] = ("input", "output"),
-    ) -> Any:
-        """Plot a record's output beside its simulation, over the inputs. Returns the two panels."""
-        axes = outputs, inputs = panels(ax, 2)
-        t = self.dt * np.arange(np.shape(u)[0])
-        outputs.plot(t, columns(y, "y"), color="0.6", linewidth=1, label="measured")
-        draw_channels(outputs, t, self.simulate(u), "simulated")
-        draw_channels(inputs, t, u, None)
-        outputs.set_title(f"validated fit {self.fit:.1f}%{' (poor)' * self.is_poor}", loc="left")
-        for panel, name in zip((inputs, outputs), names, strict=True):
-            panel.set_ylabel(name, parse_math=False)
-            add_legend(panel)
-        inputs.set_xlabel("time")
-        return axes
+
+class IdentifiedOutputs(IdentifiedPlant):
+    """The `models` of several outputs, each an `Identified`, as one plant.
+
+    `gain`, `gain_uncertainty` and `delays` have a row for each output.
+    """
+
+    models: tuple[Identified, ...]
+    x0: Vector | None = None
+
+    def validate(self) -> None:
+        def start() -> Array:
+            bases = [part.x0[: part.order] for part in self.models]
+            return jnp.concatenate([*bases, jnp.zeros(sum(self._sizes[len(bases) :]))])
+
+        self.fill_defaults(x0=start)
+
+    def __repr__(self) -> str:
+        rows = (
+            f"    {x}: {part!r}," for x, part in zip(self._output_names, self.models, strict=True)
+        )
+        return "\n".join(["IdentifiedOutputs(", *rows, ")"])
 
     @property
-    def inputs(self) -> int:
-        return len(self.delays)
+    def parts(self) -> Sequence[Identified]:
+        return self.models
 
-    def next_state(
-        self, t: Float[Array, ""], x: Float[Array, " states"], u: Float[Array, " inputs"]
-    ) -> Float[Array, " states"]:
-        basis, *lines = jnp.split(
-            x, np.cumsum([self.order, *(max(d - 1, 0) for d in self.delays[:-1])])
+    @property
+    def dt(self) -> float:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.models[0].dt
+
+    @property
+    def channels(self) -> Channels | None:
+        named = [part.channels for part in self.models if part.channels]
+        return (
+            Channels(inputs=named[0].inputs, outputs=[x.outputs[0] for x in named])
+            if named
+            else None
         )
-        lines = [jnp.append(new, line) for new, line in zip(u - self.levels, lines, strict=True)]
-        arriving = self.coefficients @ jnp.stack([line[-1] for line in lines])
-        return jnp.concatenate(
-            [basis @ realisation(self.shapes)[0] + arriving, *(line[:-1] for line in lines)]
-        )
 
-    def output(self, t: Float[Array, ""], x: Float[Array, " states"]) -> Float[Array, "1"]:
-        return (self.offset + x[: self.order] @ realisation(self.shapes)[1])[None]
+    @property
+    def levels(self) -> Float[Array, " inputs"]:
+        """The inputs before the record began."""
+        return self.models[0].levels
 
-    def _steady(self) -> Float[np.ndarray, " order"]:
-        """Each function's gain. An all-pass section passes a constant unchanged."""
-        shapes, gains = np.asarray(self.shapes, float), []
-        for b, c in zip(shapes[::2], shapes[1::2], strict=False):
-            inner = np.sqrt(1 - c**2) / ((1 - b) * (1 - c))
-            gains += [np.sqrt(1 - b**2) * inner, (1 - b) * inner]
-        return np.append(gains, np.sqrt((1 + shapes[-1]) / (1 - shapes[-1])))[: len(shapes)]
+    @property
+    def gain(self) -> Float[np.ndarray, "outputs inputs"]:
+        return np.array([part.gain for part in self.models])
 
+    @property
+    def gain_uncertainty(self) -> Float[np.ndarray, "outputs inputs"]:
+        return np.array([part.gain_uncertainty for part in self.models])
 
-def columns(values: Any, name: str) -> Float[np.ndarray, "time channels"]:
-    """A signal as finite columns."""
-    values = np.asarray(values, float)
-    if values.ndim not in (1, 2) or not values.size:
-        raise ValueError(f"{name} must be (time,) or (time, channels), not shape {values.shape}.")
-    values = values.reshape(len(values), -1)
-    if not np.isfinite(values).all():
-        row, column = np.argwhere(~np.isfinite(values))[0]
-        raise ValueError(f"{name} has a missing or infinite value in row {row}, column {column}.")
-    return values
+    @property
+    def delays(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(part.delays for part in self.models)
+
+    @property
+    def notes(self) -> list[str]:
+        """The notes on each output."""
+        pairs = zip(self._output_names, self.models, strict=True)
+        return [f"{name}: {note}" for name, part in pairs for note in part.notes]

@@ -1,70 +1,94 @@
-"""Finding the poles, the order and the delays of a record."""
+"""Finding the poles, the order and the delays of one output."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, signal
+from scipy import signal
 
-from .regression import Fit, Record, Structure
-from .sections import Shapes, poles_of, shapes_of
+from .record import Piece, Record, delayed, longest_of, rows_of
+from .refinement import iterated, refined
+from .regression import Fit, Structure, solved
+from .sections import poles_of, shapes_of
 
-HIGHEST_ORDER = 10
 # A longer record is searched in excerpts of this length, at several sampling rates.
 LONGEST_SEARCH = 4000
+_MOST_PIECES = 6
 _FEWEST_INDEPENDENT = 30
-# No mode may take longer than this many records to decay: the data could not confirm it.
-_SLOWEST = 1.0
-# An integrator counts as a mode that takes this many.
-_INTEGRATOR = 100.0
 _FAR_BETTER = 0.5
+_DRIFT = 0.9, 0.0, 0.0
+# An integrator counts as a mode that takes this many records to decay.
+_INTEGRATOR = 100.0
 
 
-def best_fit(record: Record) -> Fit:
+class Bounds(NamedTuple):
+    order: int
+    delay: int
+    has_feedback: bool
+    """Under feedback no input may act at once, and the noise must have a model."""
+
+
+class Found(NamedTuple):
+    best: Fit
     """The model with the best information criterion."""
-    length = len(record.y)
-    if length <= LONGEST_SEARCH:
-        return _searched(record)
-    slowest = -(-length // LONGEST_SEARCH)
-    factors = np.unique(
-        np.geomspace(1, slowest, 1 + int(np.ceil(np.log(slowest) / np.log(20)))).round()
-    )
-    fits = [Fit(_from_excerpt(record, int(factor)), record) for factor in factors]
-    return polished(_best(fits))
+    orders: list[Fit]
+    """The best of each order that was tried."""
+
+    def on(self, record: Record, bounds: Bounds) -> "Found":
+        """The same structures, refined for another record."""
+        best = refined(self.best.structure, record, _steps_for(record))
+        if rows_of(record) > 25 * LONGEST_SEARCH:
+            return Found(best, [])
+        orders = self.orders if rows_of(record) <= 4 * LONGEST_SEARCH else []
+        return Found(
+            _with_best_delays(best, bounds), [refined(x.structure, record, 4) for x in orders]
+        )
 
 
-def polished(fit: Fit) -> Fit:
-    """A fit after a last refinement, on as much of the record as is quick."""
-    if len(fit.record.y) > 25 * LONGEST_SEARCH:
-        return fit
-    return _with_best_delays(_refined(fit.structure, fit.record))
+def found_in(record: Record, bounds: Bounds) -> Found:
+    if rows_of(record) <= LONGEST_SEARCH and len(record) <= _MOST_PIECES:
+        return _searched(record, bounds)
+    pieces = tuple(sorted(record, key=lambda piece: -len(piece.y))[:_MOST_PIECES])
+    slowest = min(-(-rows_of(pieces) // LONGEST_SEARCH), max(longest_of(pieces) // 200, 1))
+    factors = np.geomspace(1, slowest, 1 + int(np.ceil(np.log(slowest / 2) / np.log(20)))).round()
+    options = [_from_excerpt(pieces, int(factor), bounds) for factor in np.unique(factors)]
+    fits = [refined(structure, record, _steps_for(record)) for structure, _ in options]
+    best = _best(fits)
+    return Found(best, options[fits.index(best)][1]).on(record, bounds)
 
 
-def _from_excerpt(record: Record, factor: int) -> Structure:
+def _steps_for(record: Record) -> int:
+    """As many steps of refinement as are quick."""
+    return int(np.clip(400 * LONGEST_SEARCH / rows_of(record), 2, 12))
+
+
+def _from_excerpt(record: Record, factor: int, bounds: Bounds) -> tuple[Structure, list[Fit]]:
     """The structure found in means of `factor` samples, where the inputs move most."""
-    count = len(record.y) // factor
-    u, y = (
-        x[..., : count * factor].reshape(*x.shape[:-1], count, factor).mean(-1)
-        for x in (record.u, record.y)
-    )
-    motion = np.cumsum(abs(np.diff(u, prepend=0)), axis=1)
-    window = min(count, LONGEST_SEARCH)
-    start = int(
-        np.prod(motion[:, window - 1 :] - motion[:, : count - window + 1] + 1e-9, axis=0).argmax()
-    )
-    start = max(start - window // 10, 0)
-    rows = slice(start, start + window)
-    found = _searched(Record(u[:, rows] - u[:, start, None] * (start > 0), y[rows])).structure
+    pieces = [piece.averaged(factor) for piece in record if len(piece.y) >= 20 * factor]
+    share = min(LONGEST_SEARCH / rows_of(tuple(pieces)), 1)
+    excerpts = tuple(_liveliest(piece, max(int(share * len(piece.y)), 20)) for piece in pieces)
+    best, orders = _searched(excerpts, bounds._replace(delay=max(bounds.delay // factor, 1)))
+    found = best.structure
     if factor > 1:
         poles = poles_of(found.shapes)
-        poles = np.where(
-            poles.imag == 0,
-            np.maximum(abs(poles), 1e-3) ** (1 / factor),
-            (poles + 0j) ** (1 / factor),
-        )
-        found = found._replace(
-            shapes=shapes_of(poles), delays=tuple(factor * d for d in found.delays)
-        )
-    return found._replace(is_at_rest=False)
+        poles = np.where(poles.imag == 0, np.maximum(abs(poles), 1e-3), poles + 0j) ** (1 / factor)
+        delays = tuple(x and min(factor * x, bounds.delay) for x in found.delays)
+        found = found._replace(shapes=shapes_of(poles), delays=delays)
+    return found._replace(is_at_rest=False), orders if factor == 1 else []
+
+
+def _liveliest(piece: Piece, window: int) -> Piece:
+    motion = np.cumsum(abs(np.diff(piece.u, prepend=0)), axis=1)
+    within = motion[:, window - 1 :] - motion[:, : len(piece.y) - window + 1]
+    start = max(int(np.prod(within + 1e-9, axis=0).argmax()) - window // 10, 0)
+    return piece.cut(start, start + window)
+
+
+def score(fit: Fit, samples: float) -> float:
+    """The Bayesian information criterion for so many independent samples. Lower is better."""
+    # A delay is one of many that were tried, so a long one must earn its place.
+    delays = sum(4 * np.log1p(max((delay or 0) - 1, 0)) for delay in fit.structure.delays)
+    return samples * np.log(fit.variance) + fit.unknowns * np.log(samples) + delays
 
 
 def _best(fits: Iterable[Fit]) -> Fit:
@@ -72,157 +96,143 @@ def _best(fits: Iterable[Fit]) -> Fit:
     fits = [fit for fit in fits if _settles(fit)] or fits
     closest = min(fits, key=lambda fit: fit.variance)
     samples = max(closest.independent_samples, _FEWEST_INDEPENDENT)
-    return min(fits, key=lambda fit: fit.score(samples))
+    return min(fits, key=lambda fit: score(fit, samples))
 
 
 def _settles(fit: Fit) -> bool:
     """Several slow modes can mimic any curve within a record, and do anything after it."""
     rates = abs(np.log(poles_of(fit.structure.shapes) + 1e-300 + 0j))
-    return np.sort(1 / rates)[:-1].sum() <= len(fit.error) / 4
+    return np.sort(1 / rates)[:-1].sum() <= longest_of(fit.record) / 4
 
 
-def _closest(fits: Iterable[Fit]) -> Fit:
-    return min(fits, key=lambda fit: fit.variance)
-
-
-def _searched(record: Record) -> Fit:
-    inputs, length = record.u.shape
-    pole, first = _coarse_delays(record)
-    fits = [_with_best_delays(_refined(Structure(np.array([pole]), first, True), record))]
-    last = fits[0]
-    highest = min(HIGHEST_ORDER, length // (4 * (inputs + 2)))
-    for order in range(2, highest + 1):
+def _searched(record: Record, bounds: Bounds) -> Found:
+    inputs, least = len(record[0].u), int(bounds.has_feedback)
+    bounds = bounds._replace(delay=max(min(bounds.delay, longest_of(record) // 3), least))
+    pole, first = _coarse_delays(record, bounds)
+    starts = {first, (min(1, bounds.delay),) * inputs}
+    last = _best(refined(Structure(np.array([pole]), x, np.array(_DRIFT)), record) for x in starts)
+    fits = [last := _with_best_delays(last, bounds)]
+    onsets = _onsets(last, bounds)
+    for order in range(2, min(bounds.order, rows_of(record) // (4 * (inputs + 2))) + 1):
         best = _best(fits).structure
         if order > len(best.shapes) + 3:
             break
-        candidates = {
-            d for centre in (first, best.delays, last.structure.delays) for d in _near(centre)
-        }
-        starts = [Fit(Structure(_iterated(record, order, d), d), record) for d in candidates]
-        grown = np.append(poles_of(last.structure.shapes), 0.3)
-        starts = [
-            *sorted(starts, key=lambda fit: fit.variance)[:2],
-            Fit(Structure(shapes_of(grown), last.structure.delays), record),
-        ]
-        last = _with_best_delays(_closest(_refined(start.structure, record) for start in starts))
-        same = Structure(shapes_of(np.full(order, pole)), last.structure.delays, True)
-        fits += [last, _refined(same, record)]
-    best = _best(fits)
-    best = _best(
-        [best, _with_best_delays(_refined(best.structure._replace(is_at_rest=True), record))]
-    )
+        delays = {x for centre in (first, last.structure.delays) for x in _near(centre, bounds)}
+        delays.add(onsets)
+        likes = [last.structure._replace(delays=x) for x in sorted(delays)]
+        starts = [Fit(x._replace(shapes=iterated(record, order, x)), record) for x in likes]
+        starts = [x.structure for x in sorted(starts, key=lambda fit: fit.variance)[:2]]
+        grown = shapes_of(np.append(poles_of(last.structure.shapes), 0.3))
+        starts.append(last.structure._replace(shapes=grown))
+        fits.append(last := _with_best_delays(_best(refined(x, record) for x in starts), bounds))
+    best = _simplified(_best(fits), bounds)
+    # The noise can stand in for an initial state, so the simulation must not suffer either.
+    resting = _varied(best, bounds, is_at_rest=True)
+    if resting.simulation_variance < 1.2 * best.simulation_variance:
+        best = _best([best, resting])
+    for position in range(inputs):
+        delays = [*best.structure.delays]
+        delays[position] = None
+        if any(delay is not None for delay in delays):
+            best = _best([best, refined(best.structure._replace(delays=tuple(delays)), record)])
     # If a freer model simulates far better, the error was the model's and no drift.
-    for freedom in ({"drifts": False}, {"integrates": True, "is_at_rest": False}):
-        freer = _with_best_delays(_refined(best.structure._replace(**freedom), record))
-        if _settles(freer) and freer.error.var() < _FAR_BETTER * best.error.var():
-            best = freer
-    return best
+    if not bounds.has_feedback:
+        best = _if_far_better(_varied(best, bounds, noise=np.zeros(0)), best)
+    slow = [x for x in fits if abs(poles_of(x.structure.shapes)).max() > 1 - 2 / longest_of(record)]
+    if slow:
+        freed = [refined(x.structure._replace(slowest=_INTEGRATOR), record) for x in slow[:4]]
+        integrating = _with_best_delays(_best(freed), bounds)
+        is_simpler = len(integrating.structure.shapes) < len(best.structure.shapes)
+        best = _best([best, integrating]) if is_simpler else _if_far_better(integrating, best)
+    return Found(best, [fit for fit in fits if _settles(fit)])
 
 
-def _coarse_delays(record: Record) -> tuple[float, tuple[int, ...]]:
+def _if_far_better(new: Fit, old: Fit) -> Fit:
+    is_better = _settles(new) and new.simulation_variance < _FAR_BETTER * old.simulation_variance
+    return new if is_better else old
+
+
+def _onsets(fit: Fit, bounds: Bounds) -> tuple[int, ...]:
+    """Where a long impulse response, fitted freely, first stands out."""
+    delays, count = [], min(bounds.delay + 1, max(rows_of(fit.record) // 8, 2), 64)
+    for position in range(len(fit.structure.delays)):
+        gram, pull = 0, 0
+        for piece, residual in zip(fit.record, fit.residuals, strict=True):
+            lags = delayed(np.tile(piece.u[position], (count, 1)), range(count))
+            lags = fit.structure.whitened(lags[:, piece.known])
+            gram, pull = gram + lags @ lags.T, pull + lags @ residual
+        own = fit.impulses(count)[position]
+        sizes = abs(own + solved(np.asarray(gram), np.asarray(pull), 1e-3))
+        delays.append(max(int((sizes >= 0.2 * sizes.max()).argmax()), bounds.has_feedback))
+    return tuple(delays)
+
+
+def _simplified(fit: Fit, bounds: Bounds) -> Fit:
+    """Fast poles may only stand in for a delay that the search of a lower order has missed."""
+    poles = poles_of(fit.structure.shapes)
+    poles, options = poles[np.argsort(-abs(poles), kind="stable")], [fit]
+    for order in range(1, min(len(poles), 4)):
+        if abs(poles[:order].imag.sum()) < 1e-12:
+            shapes, longest = shapes_of(poles[:order]), min(2 * (len(poles) - order) + 2, 7)
+            shifted = {
+                tuple(min((x or 0) + shift, bounds.delay) for x in fit.structure.delays)
+                for shift in range(longest)
+            }
+            starts = (fit.structure._replace(shapes=shapes, delays=x) for x in sorted(shifted))
+            start = min((Fit(x, fit.record) for x in starts), key=lambda fit: fit.variance)
+            options.append(_varied(start, bounds))
+    return _best(options)
+
+
+def _varied(fit: Fit, bounds: Bounds, **changes: object) -> Fit:
+    return _with_best_delays(refined(fit.structure._replace(**changes), fit.record), bounds)
+
+
+def _coarse_delays(record: Record, bounds: Bounds) -> tuple[float, tuple[int, ...]]:
     """The single pole and the delays that explain most, from all delays at once by FFT."""
-    length, best = len(record.y), (-1.0, 0.0, ())
-    for pole in np.exp(-1 / np.geomspace(0.5, length / 2, 12)):
+    best, count = (-1.0, 0.0, ()), bounds.delay + 1
+    for pole in np.exp(-1 / np.geomspace(0.5, longest_of(record) / 2, 12)):
         # Differences make an offset and a slow drift count for little.
-        sharpen = [1, -min(pole, 0.9)]
-        y = np.asarray(signal.lfilter(sharpen, 1, record.y - record.y[0]))
-        y, gains, delays = y - y.mean(), 0.0, []
-        for u in signal.lfilter(sharpen, [1, -pole], record.u):
-            lags = slice(length - 1, length - 1 + max(length // 3, 1))
-            sums, squares = (np.cumsum(x)[::-1][: lags.stop - lags.start] for x in (u, u**2))
-            gain = signal.correlate(y, u)[lags] ** 2 / (squares - sums**2 / length + 1e-9) / (y @ y)
-            gains = gains + gain.max()
-            delays = [*delays, int(gain.argmax())]
-        best = max(best, (gains, pole, tuple(delays)))
+        sharpen, products, squares, total = [1, -min(pole, 0.9)], 0, 1e-9, 1e-300
+        for piece in record:
+            y = np.asarray(signal.lfilter(sharpen, 1, piece.filled - piece.filled[0]))
+            y, u = y - y.mean(), np.asarray(signal.lfilter(sharpen, [1, -pole], piece.u))
+            lagged = signal.fftconvolve(y[None], u[:, ::-1], axes=1)[:, len(y) - 1 :]
+            sums, powers = (np.cumsum(x, axis=1)[:, ::-1] for x in (u, u**2))
+            padding = (0, 0), (0, count)
+            products += np.pad(lagged, padding)[:, :count]
+            squares += np.pad(powers - sums**2 / len(y), padding)[:, :count]
+            total += y @ y
+        gains = (np.square(products) / squares / total)[:, int(bounds.has_feedback) :]
+        delays = tuple(int(x) + bounds.has_feedback for x in gains.argmax(1))
+        best = max(best, (gains.max(1).sum(), pole, delays))
     return best[1], best[2]
 
 
-def _near(delays: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+def _near(delays: tuple, bounds: Bounds) -> Iterator[tuple[int, ...]]:
     """Delays worth trying. A higher order usually wants a shorter one."""
-    yield from ((0,) * len(delays), (1,) * len(delays))
-    for shift in (0, 1, 2, 4):
-        yield tuple(max(delay - shift, 0) for delay in delays)
-    for share in (0.5, 0.75):
-        yield tuple(int(share * delay) for delay in delays)
+    least = int(bounds.has_feedback)
+    yield from ((least,) * len(delays), delays)
+    yield tuple(max(delay - 1, least) for delay in delays)
+    yield tuple(max(int(0.7 * delay), least) for delay in delays)
 
 
-def _iterated(record: Record, order: int, delays: tuple[int, ...]) -> Shapes:
-    """Starting poles, by the iteration of Steiglitz and McBride."""
-    signals = np.vstack([record.y, record.delayed(delays), np.ones(len(record.y))])
-    denominator, poles = np.ones(1), np.zeros(order)
-    for _ in range(8):
-        windows = np.lib.stride_tricks.sliding_window_view(
-            signal.lfilter([1], denominator, signals), order + 1, 1
-        )
-        y = windows[0].T
-        u = windows[1:-1, :, 1:].transpose(0, 2, 1).reshape(-1, windows.shape[1])
-        columns = np.vstack([y[-2::-1], u, windows[-1, :, -1]])
-        gram = columns @ columns.T
-        weights = np.linalg.solve(gram + np.diag(1e-13 * gram.diagonal() + 1e-30), columns @ y[-1])
-        poles = np.roots([1, *-weights[:order]])
-        sizes = np.maximum(abs(poles), 1e-9)
-        poles = poles / sizes * np.minimum(np.minimum(sizes, 1 / sizes), 1 - 1 / len(record.y))
-        denominator = np.poly(poles).real
-    return shapes_of(poles)
-
-
-def _refined(start: Structure, record: Record, evaluations: int = 12) -> Fit:
-    """The nearest best poles, with the linear unknowns eliminated at each step."""
-    radius = np.exp(-1 / ((_INTEGRATOR if start.integrates else _SLOWEST) * len(record.y)))
-    order = len(start.shapes)
-
-    def fit(free: np.ndarray) -> Fit:
-        inner = np.tanh(np.clip(free, -12, 12))
-        shapes = (
-            shapes_of(np.full(order, radius * inner[0]))
-            if start.is_laguerre
-            else _scaled(inner, radius)
-        )
-        return Fit(start._replace(shapes=shapes), record)
-
-    inner = (
-        poles_of(start.shapes).real.mean(keepdims=True) / radius
-        if start.is_laguerre
-        else _scaled(start.shapes, 1 / radius)
-    )
-    free = np.arctanh(np.clip(inner, -1 + 1e-9, 1 - 1e-9))
-    limit = evaluations * (len(free) + 1)
-    result = optimize.leastsq(
-        lambda x: fit(x).residual,
-        free,
-        ftol=1e-5,
-        maxfev=limit,
-        epsfcn=1e-10,
-        factor=1,
-        diag=np.ones(len(free)),
-        full_output=True,
-    )
-    return fit(result[0])
-
-
-def _scaled(shapes: Shapes, factor: float) -> Shapes:
-    """The shapes of the same poles times `factor`."""
-    shapes, pairs = shapes.copy(), len(shapes) // 2 * 2
-    b, c = shapes[:pairs:2], shapes[1:pairs:2]
-    b *= factor * (1 - c) / (1 - factor**2 * c)
-    c *= factor**2
-    shapes[pairs:] *= factor
-    return shapes
-
-
-def _with_best_delays(fit: Fit) -> Fit:
+def _with_best_delays(fit: Fit, bounds: Bounds) -> Fit:
     """Move each delay, by steps that double, for as long as that helps."""
-    longest = len(fit.record.y) // 3
-    for position in range(len(fit.structure.delays)):
+    start, samples = fit, fit.samples
+    for position in fit.structure.used:
         for direction in (-1, 1):
-            step = 1
+            step, before = 1, fit
             while step:
-                delays = list(fit.structure.delays)
+                delays: list = list(fit.structure.delays)
                 delays[position] += direction * step
-                moved = fit.structure._replace(delays=tuple(delays))
-                trial = _refined(moved, fit.record, 4) if 0 <= delays[position] <= longest else fit
-                if trial.variance < 0.9999 * fit.variance:
+                trial = fit
+                if bounds.has_feedback <= delays[position] <= bounds.delay:
+                    trial = refined(fit.structure._replace(delays=tuple(delays)), fit.record, 2)
+                if score(trial, samples) < score(fit, samples) - 0.1:
                     fit, step = trial, 2 * step
                 else:
                     step //= 2
-    return fit
+            if fit is not before:
+                break
+    return fit if fit is start else refined(fit.structure, fit.record)

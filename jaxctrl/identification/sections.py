@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 Shapes = Float[np.ndarray, " order"]
 
 
-def _denominators(shapes: Shapes) -> Iterator[np.ndarray]:
+def denominators(shapes: Shapes) -> Iterator[np.ndarray]:
     for b, c in zip(shapes[::2], shapes[1::2], strict=False):
         yield np.array([1, b * (c - 1), -c])
     if len(shapes) % 2:
@@ -23,7 +23,7 @@ def _denominators(shapes: Shapes) -> Iterator[np.ndarray]:
 
 
 def poles_of(shapes: Shapes) -> np.ndarray:
-    return np.concatenate([np.roots(denominator) for denominator in _denominators(shapes)])
+    return np.concatenate([np.roots(denominator) for denominator in denominators(shapes)])
 
 
 def shapes_of(poles: np.ndarray) -> Shapes:
@@ -44,7 +44,7 @@ def filtered(
 
     states = np.empty((len(signals), len(shapes), signals.shape[1]))
     row = 0
-    for denominator in _denominators(shapes):
+    for denominator in denominators(shapes):
         inner: Any = lfilter([np.sqrt(1 - denominator[-1] ** 2)], denominator, signals)
         if len(denominator) == 2:
             states[:, row] = inner
@@ -77,3 +77,26 @@ def realisation(shapes: Any) -> tuple[Float[Array, "order order"], Float[Array, 
         system = system.at[row + 1].set(c * turned + c_rest * signal)
         signal = c_rest * turned - c * signal
     return system[:, :-1], system[:, -1]
+
+
+def steady_gains(shapes: Shapes) -> Float[np.ndarray, " order"]:
+    """Each function's gain. An all-pass section passes a constant unchanged."""
+    gains = []
+    for b, c in zip(shapes[::2], shapes[1::2], strict=False):
+        inner = np.sqrt(1 - c**2) / ((1 - b) * (1 - c))
+        gains += [np.sqrt(1 - b**2) * inner, (1 - b) * inner]
+    return np.append(gains, np.sqrt((1 + shapes[-1]) / (1 - shapes[-1])))[: len(shapes)]
+
+
+def moved(shapes: Shapes, changes: np.ndarray, radius: float) -> Shapes:
+    """The shapes once the denominators' coefficients have changed, with poles within `radius`."""
+    results = []
+    for denominator in denominators(shapes):
+        (first, *second), changes = denominator[1:] + changes[: len(denominator) - 1], changes[2:]
+        if not second:
+            results.append(np.clip(-first, -radius, radius))
+            break
+        c = min(max(-second[0], -(radius**2)), radius**2)
+        most = radius - c / radius
+        results += [min(max(first, -most), most) / (c - 1), c]
+    return np.array(results)

@@ -133,6 +133,8 @@ def stable(*system: Any) -> Linear:
         system = ((Linear.from_transfer_function if len(system) == 2 else Linear)(*system),)
     if len(system) != 1 or not isinstance(plant := system[0], Linear):
         raise TypeError("Give a system as `num, den`, as `A, B, C`, or as a plants.Linear.")
+    if plant.D is not None:
+        raise ValueError("Only a strictly proper system has an expansion, and this has a D.")
     if (plant.B.shape[1], len(plant.C)) != (1, 1):
         raise ValueError(
             f"One input and one output are needed, not {plant.inputs} and {len(plant.C)}."

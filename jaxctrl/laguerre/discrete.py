@@ -28,11 +28,7 @@ class DiscreteLaguerre(Part):
 
     def state_space(self) -> tuple[Float[Array, "order order"], Float[Array, " order"]]:
         """A and L(0) of L(k + 1) = A L(k)."""
-        powers = jnp.cumprod(jnp.full(self.order, -self.pole).at[0].set(1))
-        below = np.subtract.outer(np.arange(self.order), np.arange(self.order))
-        spare = 1 - self.pole**2
-        A = jnp.where(below > 0, spare * powers[np.maximum(below - 1, 0)], self.pole * (below == 0))
-        return A, jnp.sqrt(spare) * powers
+        return cascade(jnp.full(self.order, self.pole))
 
     def from_impulse(
         self, response: Float[ArrayLike, "*systems time"]
@@ -40,3 +36,13 @@ class DiscreteLaguerre(Part):
         """The coefficients Σ lᵢ(k) h(k) of an impulse response."""
         response = floats(response)
         return response @ self(response.shape[-1])
+
+
+def cascade(poles: Float[Array, " order"]) -> tuple[Array, Array]:
+    """A and L(0) of the orthonormal functions with these real poles, which need not be equal."""
+    size, spare = len(poles), jnp.sqrt(1 - poles**2)
+    # Entry (i, j) is the product of −pole over the sections from j up to, but without, i.
+    factors = jnp.where(np.tri(size, size + 1, dtype=bool), -poles[:, None], 1)
+    passed = jnp.cumprod(jnp.vstack([jnp.ones(size + 1), factors[:-1]]), axis=0)
+    A = jnp.tril(jnp.outer(spare, spare) * passed[:, 1:], -1) + jnp.diag(poles)
+    return A, spare * passed[:, 0]

@@ -78,6 +78,8 @@ def _drawn(family: Family, key: PRNGKeyArray, count: int) -> tuple[Array, Array,
 
     def example(parameters: Array) -> tuple[Array, Array, Array]:
         system = Linear.from_transfer_function(*family.system(parameters))
+        if system.D is not None:
+            raise ValueError("A family's systems must be strictly proper.")
         transition = exponential(dt * system.A)
 
         def advance(x: Array, _: Array) -> tuple[Array, Array]:

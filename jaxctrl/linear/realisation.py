@@ -48,13 +48,17 @@ def polynomial(coefficients: Any) -> Any:
 
 def companion(num: Any, den: Any) -> tuple[Any, Any, Any, Any]:
     """(A, B, C, D) of num / den in controllable form. A gain has no states."""
-    if len(num) > len(den):
-        raise ValueError(
-            f"The numerator has degree {len(num) - 1} and the denominator {len(den) - 1}. A "
-            "transfer function must be proper."
-        )
+    require_proper(num, den)
     xp: Any = np if isinstance(num, np.ndarray) and isinstance(den, np.ndarray) else jnp
     order = len(den) - 1
     num, den = xp.pad(num, (len(den) - len(num), 0)) / den[0], den / den[0]
     A = xp.vstack([-den[1:], np.eye(order)])[:order]
     return A, np.eye(order, 1), (num[1:] - num[0] * den[1:])[None], num[:1, None]
+
+
+def require_proper(num: Any, den: Any) -> None:
+    if len(num) > len(den):
+        raise ValueError(
+            f"The numerator has degree {len(num) - 1} and the denominator {len(den) - 1}. A "
+            "transfer function must be proper."
+        )

@@ -65,12 +65,12 @@ def cost_root(A: Square, B: Tall, C: Wide, doublings: int = _DOUBLINGS) -> Squar
         basis = jnp.linalg.qr(jnp.block([[M, jnp.eye(n)], [jnp.eye(n), -M.T]]))[0]
         pushed, seen = A @ F.T @ basis[n:, :n], E @ A
         A = A @ A - pushed @ (basis[:n, :n].T @ seen)
-        return A, _root(F, pushed.T), _root(E, basis[:n, n:].T @ seen)
+        return A, joint_root(F, pushed.T), joint_root(E, basis[:n, n:].T @ seen)
 
-    return lax.fori_loop(0, doublings, double, (A, _root(B.T), _root(C)))[2]
+    return lax.fori_loop(0, doublings, double, (A, joint_root(B.T), joint_root(C)))[2]
 
 
-def _root(*blocks: Wide) -> Square:
+def joint_root(*blocks: Wide) -> Square:
     """A square root of the sum of their squares, with the full rank that a derivative needs."""
     rows = jnp.vstack(blocks)
     numbers = jnp.finfo(rows.dtype)

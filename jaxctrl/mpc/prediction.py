@@ -1,109 +1,117 @@
-"""What a linear model predicts for moves that are a Laguerre expansion, and what that costs."""
+"""What a linear model predicts for moves that are an orthonormal expansion, and what that costs.
+
+The moves Δu(k + m) = L(m)ᵀη are the free response of a small linear system. So the coefficients η,
+the model's state x and the disturbances' increments d form one state, z = (η, x, d), with no input.
+"""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float, Int
 
 from ..core.numbers import root
-from ..core.spectrum import log_radius
-from ..linear.riccati import cost_root
-from ..linear.state_space import StateSpace
+from ..core.spectrum import Square
+from ..laguerre.discrete import cascade
+from ..linear.riccati import joint_root
+from .increments import Increments, later, summed_root
 
-# An unstable model is only predicted until it has grown this much. More would cost all digits.
-_MOST_GROWTH = 100.0
-# The cost after the horizon covers 2ⁿ samples. It must end, as some errors can never be removed.
-_TAIL_DOUBLINGS = 12
+
+class Weighting(NamedTuple):
+    errors: Float[Array, "tracked augmented"]
+    """The rows that give the tracked outputs, each times the root of its Q."""
+    moves: Float[Array, " moved"]
+    """The root of each R."""
+
+    @classmethod
+    def of(cls, system: Increments, tracked: list[int], Q: Array, R: Array) -> "Weighting":
+        return cls(root(Q)[:, None] * system.C[np.array(tracked)], jnp.sqrt(R))
 
 
 class Cost(NamedTuple):
-    """½ ‖`factor` η + `pull` x‖², with an upper triangular `factor`."""
+    """½ ‖`factor` η + `pull` (x, d)‖², with an upper triangular `factor`."""
 
     factor: Float[Array, "variables variables"]
-    pull: Float[Array, "variables augmented"]
+    pull: Float[Array, "variables known"]
 
 
 class Prediction(NamedTuple):
-    """The model in the state x = (Δx, y), and its future outputs as `free` x + `forced` η."""
+    """z ← `A` z, in which the present move is `move` η."""
 
-    A: Float[Array, "augmented augmented"]
-    B: Float[Array, "augmented inputs"]
-    moves: Float[Array, "horizon inputs variables"]
-    free: Float[Array, "horizon outputs augmented"]
-    forced: Float[Array, "horizon outputs variables"]
-    is_predicted: Float[Array, " horizon"]
-    """Where it is not, the last prediction is repeated."""
-    last: Float[Array, "augmented variables+augmented"]
-    """The last state, from (η, x)."""
+    A: Square
+    move: Float[Array, "moved variables"]
 
     @classmethod
     def of(
-        cls, model: StateSpace, functions: Float[Array, "horizon order"], stops_early: bool
+        cls, system: Increments, moved: list[int], poles: Float[Array, " order"]
     ) -> "Prediction":
-        (states, inputs), outputs = model.B.shape, len(model.C)
-        A = jnp.block(
-            [[model.A, jnp.zeros((states, outputs))], [model.C @ model.A, jnp.eye(outputs)]]
-        )
-        B = jnp.vstack([model.B, model.C @ model.B])
-        horizon, variables = len(functions), inputs * functions.shape[1]
-        moves = jnp.einsum("ij,mn->mijn", jnp.eye(inputs), functions).reshape(horizon, inputs, -1)
-        growth = jnp.arange(horizon) * (log_radius(model.A) if stops_early else 0.0)
-        is_predicted = growth < jnp.log(_MOST_GROWTH)
-
-        def advance(state: Array, sample: tuple[Array, Array]) -> tuple[Array, Array]:
-            move, goes_on = sample
-            pushed = jnp.pad(B @ move, ((0, 0), (0, len(A))))
-            state = jnp.where(goes_on, A @ state + pushed, state)
-            return state, state[states:]
-
-        start = jnp.eye(len(A), variables + len(A), variables)
-        last, rows = lax.scan(advance, start, (moves, is_predicted))
-        return cls(A, B, moves, rows[..., variables:], rows[..., :variables], is_predicted, last)
-
-    @property
-    def output_scales(self) -> Float[Array, " outputs"]:
-        """The most that a unit step of the inputs does to each output within the horizon."""
-        return lengths(abs(self.free @ self.B).max(axis=0))
-
-    def cost(self, Q: Float[Array, " tracked"], R: Float[Array, " inputs"], has_tail: bool) -> Cost:
-        """By a QR factorisation, as the normal equations of an integrator lose all of float32."""
-        variables, states = self.moves.shape[2], len(self.A)
-        errors = jnp.concatenate([self.forced, self.free], axis=2)[:, : len(Q)]
-        # The tail starts with the last prediction's own error.
-        counts = jnp.append(self.is_predicted[1:], not has_tail)
-        errors = root(Q)[:, None] * errors * counts[:, None, None]
-        effort = jnp.repeat(jnp.sqrt(R), variables // len(R))
-        # The largest rows come first, which keeps the digits of the small ones.
-        blocks = [
-            self._tail(Q, R) @ self.last if has_tail else jnp.zeros((0, variables + states)),
-            errors[::-1].reshape(-1, variables + states),
-            jnp.pad(jnp.diag(effort), ((0, 0), (0, states))),
+        shift, start = cascade(poles)
+        others = [i for i in range(system.B.shape[1]) if i not in moved]
+        move = jnp.kron(jnp.eye(len(moved)), start)
+        B, disturbing = (system.B[:, np.array(x, int)] for x in (moved, others))
+        rest = len(system.A) + len(others)
+        rows = [
+            jnp.pad(jnp.kron(jnp.eye(len(moved)), shift.T), ((0, 0), (0, rest))),
+            jnp.hstack([B @ move, system.A, disturbing]),
+            jnp.zeros((len(others), move.shape[1] + rest)),
         ]
-        forced, free = jnp.split(jnp.vstack(blocks), [variables], axis=1)
-        orthonormal, factor = jnp.linalg.qr(forced)
-        return Cost(factor, orthonormal.T @ free)
-
-    def observer(self, noise: Float[Array, ""]) -> Float[Array, "augmented outputs"]:
-        """The steady Kalman gain for disturbances that wander at the inputs and at the outputs."""
-        C, scales = self._C, self.output_scales
-        wander = jnp.vstack([self.B.T, 0.01 * scales[:, None] * C])
-        E = cost_root(self.A.T, C.T / (noise * scales), wander)
-        seen = E @ C.T
-        return jnp.linalg.solve(seen.T @ seen + jnp.diag((noise * scales) ** 2), seen.T @ E).T
+        return cls(jnp.vstack(rows), move)
 
     @property
-    def _C(self) -> Float[Array, "outputs augmented"]:
-        _, outputs, states = self.free.shape
-        return jnp.eye(outputs, states, states - outputs)
+    def variables(self) -> int:
+        return self.move.shape[1]
 
-    def _tail(self, Q: Array, R: Array) -> Float[Array, "augmented augmented"]:
-        """A square root of what the best moves without limits cost from the last state on."""
-        weighted = root(Q)[:, None] * self._C[: len(Q)]
-        return cost_root(self.A, self.B / jnp.sqrt(R), weighted, _TAIL_DOUBLINGS)
+    def of_z(self, rows: Float[Array, "*rows augmented"]) -> Float[Array, "*rows z"]:
+        """Rows that act on x, as rows that act on z."""
+        after = len(self.A) - self.variables - rows.shape[-1]
+        return jnp.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(self.variables, after)])
+
+    def cost(self, weights: Weighting, tail: Square | None, horizon: Array, bits: int) -> Cost:
+        """By QR factorisations, as the normal equations of an integrator lose all of float32."""
+        errors, count = self.of_z(weights.errors), self.variables
+        # The tail starts with the last prediction's own error.
+        within, power = summed_root(errors @ self.A, self.A, horizon - 1, bits)
+        last = (errors if tail is None else self.of_z(tail)) @ self.A @ power
+        effort = jnp.repeat(weights.moves, count // len(weights.moves))
+        # The largest rows come first, which keeps the digits of the small ones.
+        blocks = jnp.vstack([last, within, effort[:, None] * jnp.eye(count, len(self.A))])
+        orthonormal, factor = jnp.linalg.qr(blocks[:, :count])
+        return Cost(factor, orthonormal.T @ blocks[:, count:])
+
+    def gain(self, cost: Cost) -> Float[Array, "moved known"]:
+        return self.move @ solve_triangular(cost.factor, cost.pull)
+
+    def outputs(self, C: Array, times: Int[Array, "checks outputs"], bits: int) -> Array:
+        """The rows that give each output from z, at its own times."""
+        return later(self.of_z(C), self.A, times, bits)
+
+    def moves(self, times: Int[Array, " checks"], bits: int) -> tuple[Array, Array]:
+        """The rows that give from η the move at each time, and the sum of the moves until then."""
+        moved, count = self.move.shape
+        shift = self.A[:count, :count]
+        A = jnp.block([[shift, jnp.zeros((count, moved))], [self.move, jnp.eye(moved)]])
+        rows = jnp.vstack([jnp.pad(self.move, ((0, 0), (0, moved))), A[count:]])
+        rows = later(rows, A, jnp.broadcast_to(times[:, None], (len(times), 2 * moved)), bits)
+        return rows[:, :moved, :count], rows[:, moved:, :count]
 
 
-def lengths(rows: Array) -> Array:
-    """The norm of each row, or 1 in place of 0."""
-    squares = jnp.sum(rows**2, axis=-1)
-    return jnp.sqrt(jnp.where(squares > 1e-30, squares, 1))
+def is_near_optimal(
+    system: Increments,
+    moved: list[int],
+    weights: Weighting,
+    gain: Array,
+    tail: Square,
+    doublings: int,
+) -> Bool[Array, ""]:
+    """Whether steps of set-points and loads cost little more under a gain than they must."""
+    B, gain = system.B[:, np.array(moved)], gain[:, : len(system.A)]
+    E, closed = joint_root(weights.errors, weights.moves[:, None] * gain), system.A - B @ gain
+
+    def doubled(_: Array, state: tuple[Square, Square]) -> tuple[Square, Square]:
+        return joint_root(state[0] @ state[1], state[0]), state[1] @ state[1]
+
+    E = lax.fori_loop(0, doublings, doubled, lax.stop_gradient((E, closed)))[0]
+    starts = jnp.hstack([weights.errors.T, B])
+    return (((E @ starts) ** 2).sum(0) <= 1.3 * ((tail @ starts) ** 2).sum(0)).all()

@@ -1,22 +1,25 @@
 """A matrix of transfer functions, each with its dead time."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from ..core.channels import Channels
 from ..core.dynamics import Inputs, States
 from ..core.numbers import floats, is_numeric, seconds
 from ..core.part import Matrix, Vector
 from ..core.plant import DiscretePlant
+from ..core.spectrum import exponential_integral
 from ..filters import in_samples, rows_for
 from ..linear import exchange
-from ..linear.realisation import companion, polynomial
-from ..linear.state_space import held, state_space
+from ..linear.realisation import companion, polynomial, require_proper
+from ..linear.state_space import state_space
+
+_integrals = jax.jit(jax.vmap(jax.vmap(exponential_integral)))
 
 
 class TransferMatrix(DiscretePlant):
@@ -47,7 +50,7 @@ class TransferMatrix(DiscretePlant):
         channels: Channels | None = None,
         longest: float | None = None,
     ) -> None:
-        self.num, self.den = _entries(num, "num"), _entries(den, "den")
+        self.num, self.den = _polynomials(num, "num"), _polynomials(den, "den")
         shape, dead_time = (len(self.den), len(self.den[0])), floats(dead_time)
         self.dead_time = dead_time if dead_time.ndim else jnp.full(shape, dead_time)
         self.x0, self.dt = np.zeros(1), seconds(dt, "dt")
@@ -61,7 +64,9 @@ class TransferMatrix(DiscretePlant):
                 f"but they have the shapes {sorted(shapes)}."
             )
         object.__setattr__(self, "room", self.room_for("dead_time", self.longest, self.room))
-        size = sum(len(A) for _, (A, *_) in self._systems()) + self._rows * self.inputs
+        for i, j in np.ndindex(self.dead_time.shape):
+            require_proper(self.num[i][j], self.den[i][j])
+        size = self._is_state.sum() + self._rows * self.inputs
         if len(self.x0) != size:
             object.__setattr__(self, "x0", floats(np.zeros(size)))
 
@@ -82,25 +87,26 @@ class TransferMatrix(DiscretePlant):
         return self.dead_time.shape[1]
 
     def next_state(self, t: Float[Array, ""], x: States, u: Inputs) -> States:
-        history = jnp.vstack([u, self._history(x)])
-        whole, fraction = in_samples(self.dead_time, self.dt, self._rows - 1)
-        following = []
-        for (i, j), (A, B, _, _), own in self._with_states(x):
-            if len(A):
-                # The delayed input changes once within the sample.
-                free, pushed = held(A, B, self.dt)
-                late = held(A, B, (1 - fraction[i, j]) * self.dt)[1]
-                newer, older = history[whole[i, j], j], history[whole[i, j] + 1, j]
-                following.append(free @ own + late[:, 0] * (newer - older) + pushed[:, 0] * older)
-        return jnp.concatenate([*following, history[:-1].ravel()])
+        history, (A, B, _, _), own = (
+            jnp.vstack([u, self._history(x)]),
+            self._entries(),
+            self._own(x),
+        )
+        whole, fraction = in_samples(self.dead_time.ravel(), self.dt, self._rows - 1)
+        newer, older = (history[rows, self._columns, None] for rows in (whole, whole + 1))
+        # The delayed input changes once within the sample, this long before its end.
+        spans = self.dt * jnp.stack([jnp.ones_like(fraction), 1 - fraction])[..., None, None]
+        entire, late = spans * _integrals(spans * A)
+        own += jnp.matvec(entire, jnp.matvec(A, own) + B * older) + jnp.matvec(late, B) * (
+            newer - older
+        )
+        return jnp.concatenate([own[self._is_state], history[:-1].ravel()])
 
     def output(self, t: Float[Array, ""], x: States) -> Float[Array, " outputs"]:
-        whole, _ = in_samples(self.dead_time, self.dt, self._rows - 1)
-        terms = [
-            C[0] @ own + D[0, 0] * self._history(x)[whole[i, j], j]
-            for (i, j), (_, _, C, D), own in self._with_states(x)
-        ]
-        return jnp.reshape(jnp.stack(terms), self.dead_time.shape).sum(1)
+        whole, _ = in_samples(self.dead_time.ravel(), self.dt, self._rows - 1)
+        _, _, C, D = self._entries()
+        terms = (C * self._own(x)).sum(1) + D * self._history(x)[whole, self._columns]
+        return terms.reshape(self.dead_time.shape).sum(1)
 
     @property
     def _rows(self) -> int:
@@ -109,17 +115,29 @@ class TransferMatrix(DiscretePlant):
     def _history(self, x: States) -> Float[Array, "rows inputs"]:
         return x[len(x) - self._rows * self.inputs :].reshape(self._rows, self.inputs)
 
-    def _systems(self) -> Iterator[tuple[tuple[int, ...], tuple[Any, ...]]]:
+    @property
+    def _columns(self) -> np.ndarray:
+        return np.arange(self.dead_time.size) % self.inputs
+
+    @property
+    def _is_state(self) -> Bool[np.ndarray, "entries order"]:
+        """All entries are computed together, with zeros beyond each one's own order."""
+        orders = np.array([len(den) - 1 for row in self.den for den in row])
+        return np.arange(max(orders.max(), 1)) < orders[:, None]
+
+    def _own(self, x: States) -> Float[Array, "entries order"]:
+        return jnp.zeros(self._is_state.shape).at[self._is_state].set(x[: self._is_state.sum()])
+
+    @jax.jit
+    def _entries(self) -> list[Array]:
+        systems, size = [], self._is_state.shape[1]
         for i, j in np.ndindex(self.dead_time.shape):
-            yield (i, j), companion(self.num[i][j], self.den[i][j])
-
-    def _with_states(self, x: States) -> Iterator[tuple[Any, Any, States]]:
-        for place, system in self._systems():
-            own, x = x[: len(system[0])], x[len(system[0]) :]
-            yield place, system, own
+            A, B, C, D = companion(self.num[i][j], self.den[i][j])
+            systems.append([*(jnp.pad(x, (0, size - len(A))) for x in (A, B[:, 0], C[0])), D[0, 0]])
+        return [jnp.stack(matrices) for matrices in zip(*systems, strict=True)]
 
 
-def _entries(given: Any, name: str) -> list[list[Any]]:
+def _polynomials(given: Any, name: str) -> list[list[Any]]:
     def is_polynomial(value: Any) -> bool:
         return is_numeric(value) and (not np.iterable(value) or not any(map(np.iterable, value)))
 

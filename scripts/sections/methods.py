@@ -56,7 +56,9 @@ def _learning_run(name, models, rate):
 def mpc():
     warnings.simplefilter("ignore", FutureWarning)  # CasADi has much to say about NumPy.
     plant = predictive.plant()
-    loop = jc.replace(predictive.loop(plant, order=8, pole=0.6, horizon=40), {"actuator": []})
+    loop = jc.replace(
+        predictive.loop(plant, order=8, pole=0.6, horizon=40, R=0.1), {"actuator": []}
+    )
     setpoints = np.array(jc.simulate(loop, 12.0).reference[:, 0])
 
     def cost(result):

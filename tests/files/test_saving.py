@@ -1,7 +1,8 @@
 import dataclasses
 import inspect
 import json
-from collections import OrderedDict, defaultdict
+import re
+from collections import Counter, OrderedDict, defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,7 @@ import xarray
 from numpy.testing import assert_allclose
 
 import jaxctrl as jc
+from jaxctrl.files import tags
 from jaxctrl.files.tags import tag_of
 from jaxctrl.studies import arm, laguerre
 from parts import Masses, Proportional, squared_error
@@ -192,3 +194,9 @@ def test_a_file_that_inflates_or_nests_too_deep_is_refused(tmp_path):
     (endless := []).append(endless)
     with pytest.raises(ValueError, match="holds itself"):
         jc.save(path, endless)
+
+
+def test_no_two_classes_share_a_tag():
+    sources = "".join(path.read_text("utf-8") for path in Path(jc.__file__).parent.rglob("*.py"))
+    classes = Counter(tags._RENAMED.get(x, x) for x in re.findall(r"^class (\w+)", sources, re.M))
+    assert [tag for tag in tags._TAGS if classes[tag] > 1] == []

@@ -151,7 +151,8 @@ def test_mpc_on_an_identified_model_controls_the_real_plant():
     )
     run = jc.simulate(test, 100.0, key=jax.random.key(0))
     model = jc.identify(run.u[3:], run.y[:-3], 0.1)
-    loop = jc.Loop(plant, jc.LaguerreMPC(model, u_max=1.3), 1, 0.1, actuator=[jc.Delay(3)])
+    controller = jc.LaguerreMPC(model, u_max=1.3)
+    loop = jc.Loop(plant, controller, 1, 0.1, actuator=[jc.Delay(3)])
     assert abs(jc.simulate(loop, 20.0).error[-50:]).max() < 1e-3
 
 
@@ -171,13 +172,9 @@ WAVE = np.sin(np.arange(100.0))
         (np.ones(100), WAVE, "u column 0 is constant at 1"),
         (WAVE[:10], WAVE[:10], "too few rows: 10"),
         (WAVE, WAVE[1:], "100 rows and y has 99"),
-        (
-            WAVE,
-            np.where(np.arange(100) == 7, np.nan, WAVE),
-            "y has a missing or infinite value in row 7",
-        ),
+        (WAVE, np.where(np.arange(100) == 7, np.inf, WAVE), "y has an infinite value in row 7"),
         (np.c_[WAVE, 2 * WAVE + 1], WAVE, "u column 1 only repeats"),
-        (WAVE, np.c_[WAVE, WAVE], "one output at a time"),
+        ([WAVE, WAVE], [WAVE], "2 experiment"),
     ],
 )
 def test_bad_records_name_the_cause(u, y, message):

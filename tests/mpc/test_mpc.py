@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import optimize, signal
+from scipy import linalg, optimize, signal
 
 import jaxctrl as jc
-from jaxctrl.mpc import controller as mpc
+from jaxctrl.mpc import limits as mpc
 from jaxctrl.mpc.quadratic import nearest
 from jaxctrl.studies import laguerre as study
 from parts import finite_difference
@@ -28,7 +28,7 @@ def test_the_gain_matches_the_table_and_converges_to_the_riccati_gain():
 
 
 def test_the_cost_after_the_horizon_gives_the_riccati_gain_with_a_short_one():
-    gain = jc.LaguerreMPC(study.plant(), order=3, pole=0, horizon=3).gain(0.1)[0]
+    gain = jc.LaguerreMPC(study.plant(), order=3, pole=0, horizon=3, R=0.1).gain(0.1)[0]
     assert_allclose(gain, RICCATI, rtol=1e-8)
 
 
@@ -62,43 +62,53 @@ def test_a_delay_longer_than_the_horizon():
 
 def test_more_tracked_outputs_than_inputs_settle_at_the_best_compromise(float32):
     plant = jc.plants.Linear([[-1, 0], [0, -2]], [[1], [1]])
-    run = jc.simulate(jc.Loop(plant, jc.LaguerreMPC(plant), [1, 1], 0.1), 30.0)
+    run = jc.simulate(jc.Loop(plant, jc.LaguerreMPC(plant, Q=1), [1, 1], 0.1), 30.0)
     assert_allclose(run.u[-20:], 1.5 / 1.25, rtol=0.01)
 
 
-def test_constrained_moves_match_an_independent_solver():
-    """SLSQP on the problem as it is defined, with predictions by plain simulation."""
-    horizon, order, plant = 12, 4, study.plant()
-    controller = jc.LaguerreMPC(
-        plant, order, 0.6, horizon, u_min=-1, u_max=3, u_rate=12, terminal=False
-    )
-    run = jc.simulate(jc.Loop(plant, controller, jc.Step(1) + jc.Step(-1.2, at=2), 0.1), 4.0)
-    system = signal.cont2discrete(
-        (*map(np.array, (plant.A, plant.B, plant.C)), np.zeros((1, 1))), 0.1
-    )
-    L, last = np.array(jc.DiscreteLaguerre(order, 0.6)(horizon)), 0.0
-    for x, r, u in zip(*map(np.array, (run.x, run.reference[:, 0], run.u[:, 0])), strict=True):
-        free = signal.dlsim(system, np.full(horizon + 1, last), x0=x)[1][1:, 0] - r
-        forced = np.stack(
-            [signal.dlsim(system, np.append(np.cumsum(f), 0))[1][1:, 0] for f in L.T], 1
-        )
-        H, g = forced.T @ forced + 0.1 * np.eye(order), forced.T @ free
-        limits = [
-            optimize.LinearConstraint(L, -1.2, 1.2),
-            optimize.LinearConstraint(L.cumsum(0), -1 - last, 3 - last),
+@pytest.mark.parametrize("terminal", [False, True])
+def test_constrained_moves_match_an_independent_solver(terminal):
+    """SLSQP on the problem as it is defined, with plain simulation and SciPy's terminal cost."""
+    horizon, order, R = 30, 4, np.array([0.3, 0.1])
+    plant = jc.plants.Linear([[-1, 0.5], [0.2, -0.3]], [[1, 0.3], [-0.4, 1]], [[1, 0.2], [0, 1]])
+    limits = {"u_min": -1, "u_max": 1.5, "u_rate": 4}
+    controller = jc.LaguerreMPC(plant, order, 0.85, horizon, R=R, terminal=terminal, **limits)
+    run = jc.simulate(jc.Loop(plant, controller, jc.Step([1, 1]) - jc.Step([2, 0], at=2), 0.1), 4.0)
+    A, B, C, *_ = signal.cont2discrete((*map(np.array, (plant.A, plant.B, plant.C)), 0), 0.1)
+    increments = np.block([[A, 0 * A], [C @ A, np.eye(2)]]), np.vstack([B, C @ B])
+    P = linalg.solve_discrete_are(*increments, np.diag([0.0, 0, 1, 1]), np.diag(R))
+    L = np.array([np.kron(np.eye(2), x) for x in jc.DiscreteLaguerre(order, 0.85)(horizon)])
+
+    def residuals(eta, x, r, last):
+        states = [x]
+        for u in last + np.cumsum(L @ eta, axis=0):
+            states.append(A @ states[-1] + B @ u)
+        errors = np.array(states[1:]) @ C.T - r
+        tail = np.linalg.cholesky(P).T @ np.r_[states[-1] - states[-2], errors[-1]]
+        return np.r_[
+            errors[:-1].ravel(), tail if terminal else errors[-1], np.repeat(R, order) ** 0.5 * eta
         ]
+
+    last = np.zeros(2)
+    for x, r, u in zip(*map(np.array, (run.x, run.reference, run.u)), strict=True):
+        free = residuals(np.zeros(2 * order), x, r, last)
+        forced = np.array([residuals(eta, x, r, last) - free for eta in np.eye(2 * order)]).T
+        H, g, before = forced.T @ forced, forced.T @ free, np.tile(last, horizon)
         best = optimize.minimize(
             lambda z, H=H, g=g: (z @ H @ z / 2 + g @ z, H @ z + g),
-            np.zeros(order),
+            np.zeros(2 * order),
             jac=True,
             method="SLSQP",
-            constraints=limits,
-            tol=1e-14,
+            constraints=[
+                optimize.LinearConstraint(np.vstack(L), -0.4, 0.4),
+                optimize.LinearConstraint(np.vstack(L.cumsum(0)), -1 - before, 1.5 - before),
+            ],
+            tol=1e-15,
         )
-        assert_allclose(u - last, L[0] @ best.x, atol=1e-6)
+        assert_allclose(u - last, L[0] @ best.x, atol=2e-6)
         last = u
-    assert np.isclose(run.u, 3).any()
-    assert np.isclose(np.diff(run.u, axis=0), -1.2).any()
+    assert np.isclose(run.u, -1).any()
+    assert np.isclose(np.diff(run.u, axis=0), -0.4).any()
 
 
 @pytest.mark.parametrize("x64", [True, False])
@@ -146,7 +156,7 @@ def cost(loop):
 
 
 def test_gradients_through_active_limits_match_finite_differences():
-    loop = study.loop(study.plant(), y_max=0.95, u_min=-np.inf)
+    loop = study.loop(study.plant(), y_max=0.95, u_min=-np.inf, u_max=3.7)
     paths = [
         f"controller.{name}" for name in ("pole", "R", "Q", "u_max", "u_rate", "y_max", "noise")
     ]

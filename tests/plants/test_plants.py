@@ -106,7 +106,7 @@ def test_a_transfer_function_matches_scipy():
     num, den = [0, 0, 2, -1], [3, 4, 20, 6]
     run = free(jc.plants.Linear.from_transfer_function(num, den), force=1.0)
     assert_allclose(run.y[:, 0], signal.step((num[2:], den), T=np.array(run.t))[1], atol=1e-10)
-    with pytest.raises(ValueError, match="strictly proper"):
-        jc.plants.Linear.from_transfer_function([1, 1], [1, 2])
+    with pytest.raises(ValueError, match="must be proper"):
+        jc.plants.Linear.from_transfer_function([1, 1, 1], [1, 2])
     with pytest.raises(ValueError, match="agree on the number of states"):
         jc.plants.Linear(np.eye(2), [1, 2, 3])
