@@ -11,8 +11,6 @@ from hypothesis import HealthCheck, settings
 import jaxctrl as jc
 
 jax.config.update("jax_enable_x64", True)
-# The tests spend a third of their time in XLA's compiler, and hardly any in what it compiles.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 _cache = tempfile.TemporaryDirectory()  # The tests compile their own loops, and leave none behind.
 os.environ["JAXCTRL_CACHE"] = _cache.name
 matplotlib.use("Agg")

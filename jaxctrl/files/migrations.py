@@ -45,7 +45,7 @@ def fields_of_format_1(tag: str | None, fields: dict[str, Any]) -> dict[str, Any
         channels = Legend(x, y, u, tracked, is_declared=False)
         return fields | {"failure": failure, "failed_at": failed_at, "channels": channels}
     if tag == "LaguerreMPC":
-        return fields | {"adds_delays": False}
+        return fields | {"adds_delays": False, "checks": 16, "starts_at_rest": False}
     if tag == "Correction":
         return fields | {"interval": 0.02}
     if tag in _WITHOUT_ANTI_WINDUP:

@@ -12,19 +12,19 @@ import equinox
 # A class's tag is its name, unless it stands here under a name that it has been given since.
 # A class that is not stored stands here too if its name is another's tag.
 _RENAMED = {"Filtered": "_Filtered", "IntervalMemory": "Observer", "Observer": "AbstractObserver"}
-_TAGS = """Actuation Adaptation AdaptiveState CartPole Cascade Cases CellModel Channel Channels
+_TAGS = """Actuation Adaptation AdaptiveState Body CartPole Cascade Cases CellModel Channel Channels
     CompositeLaw CompositeState ComputedTorque ConcurrentLaw Correction DeadTime DeadZone Delay
     DiscreteLaguerre DiscreteLaguerreFilter DiscreteLinear DiskMargins Disturbance
     DisturbanceObserver DisturbanceState Duffing EModification Encoding Equilibrium Estimate
-    Estimator Event Every Examples Family FeedbackLinearisation FixedPoint FromFunction
+    Estimator Event Every Examples Family FeedbackLinearisation FixedPoint Frame FromFunction
     FrozenCorrection GaussianBasis GradientLaw Grid Guard HighGain Identified IdentifiedOutputs
     Kalman KalmanState LQR Laguerre LaguerreFilter LaguerreMPC Layer Legend Linear LinearController
     Linearisation Loop LowPass LuGreMass MPCState MRAC Margins Merging ModelBasedState Noise
     Observed Observer OpenLoop PID PIDState Pairing Parallel Pendulum Product Projection
     PublishedNetwork Quantiser RBFAdaptive RBFPassivity RBFRegularised RBFUnknownGain RK4 RateLimit
-    Recipe Rotation RotationCells Samples Saturation Scheduled Select SigmaModification Sine
+    Recipe Robot Rotation RotationCells Samples Saturation Scheduled Select SigmaModification Sine
     SlidingDifferentiator SlidingMode SmallNetwork Spline Stack State StateNetwork Step Sum
-    Trajectory TransferMatrix Tuned TwoLinkArm Validation VanDerPol Watched Weights _Filtered
+    Trajectory TransferMatrix Tree Tuned TwoLinkArm Validation VanDerPol Watched Weights _Filtered
     _Regression _WithFriction real_poles""".split()
 # The classes of these libraries are tagged with their public names.
 _LIBRARIES = {"equinox.nn": equinox.nn, "diffrax": diffrax}
@@ -38,7 +38,9 @@ def _ours() -> dict[str, Any]:
         if name.startswith("jaxctrl.") and not name.startswith("jaxctrl.compiler"):
             own = (x for x in vars(module).values() if getattr(x, "__module__", None) == name)
             owners |= {
-                _RENAMED.get(x.__name__, x.__name__): x for x in own if hasattr(x, "__name__")
+                _RENAMED.get(x.__name__, x.__name__): x
+                for x in own
+                if callable(x) and hasattr(x, "__name__")
             }
     return {tag: owners[tag] for tag in _TAGS}
 

@@ -26,8 +26,8 @@ _ARX_SHARE = 0.75
 _TEMPERATURE = 0.1
 # Step responses that differ by less than this share count as the same.
 _ALIKE = 0.03
-# An input counts as showing once its step response has reached this share of its peak.
-_ONSET = 0.003
+# Shares of a step response's peak: at which it may have begun, and at which it clearly has.
+_ONSET, _QUIET = 0.003, 0.04
 _HIGHEST_ORDER = 6
 # The fit to the average aims at the first share of the error's variance, and must reach the second.
 _FAITHFUL, _UNFAITHFUL = 0.01, 0.3
@@ -108,6 +108,10 @@ def _reduced(impulses: Impulses, best: Fit, bounds: Bounds, variance: float) -> 
     inputs, length = impulses.shape
     steps = abs(np.cumsum(impulses, 1))
     onsets = (steps > _ONSET * steps.max(1, keepdims=True)).argmax(1)
+    # The best model's delay stands unless the average has clearly moved before it.
+    own = np.array([min(delay or 0, length - 1) for delay in best.structure.delays])
+    early = np.where(np.arange(length) < own[:, None], steps, 0).max(1)
+    onsets = np.where(early < _QUIET * steps.max(1), own, onsets)
     onsets = np.clip(onsets, bounds.has_feedback, max(bounds.delay, bounds.has_feedback))
     delays = tuple(map(int, onsets))
     tests = [piece.u[:, :length] for piece in sorted(best.record, key=lambda x: -len(x.y))[:3]]

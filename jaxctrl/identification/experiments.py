@@ -114,14 +114,27 @@ class Experiments:
 
 
 def _listed(values: Any, name: str) -> list[np.ndarray]:
-    """A list of long entries is one of experiments. One of short entries is one of rows."""
+    """A list is one of experiments, unless it has many short entries, which are rows."""
     is_list = isinstance(values, list | tuple) and len(values) and np.ndim(values[0])
-    are_experiments = is_list and (np.ndim(values[0]) > 1 or max(map(len, values)) > _MOST_CHANNELS)
-    return [columns(x, name, or_missing=True) for x in (values if are_experiments else [values])]
+    are_rows = is_list and len(values) >= FEWEST_SAMPLES and np.ndim(values[0]) == 1
+    if not is_list or (are_rows and max(map(len, values)) <= _MOST_CHANNELS):
+        values = [values]
+    headings = list(getattr(values[0], "columns", ()))
+    return [columns(x, name, or_missing=True, headings=headings) for x in values]
 
 
-def columns(values: Any, name: str, or_missing: bool = False) -> Float[np.ndarray, "time channels"]:
-    """A signal as finite columns, or with NaN for what is missing."""
+def columns(
+    values: Any, name: str, or_missing: bool = False, headings: Sequence[str] = ()
+) -> Float[np.ndarray, "time channels"]:
+    """A signal as finite columns, or with NaN for what is missing.
+
+    A table that has these `headings` is put in their order.
+    """
+    if headings and hasattr(values, "columns") and set(values.columns) & set(headings):
+        if missing := [x for x in headings if x not in values.columns]:
+            raise ValueError(f"{name} has no column {missing[0]!r}.")
+        values = values if list(values.columns) == list(headings) else values[list(headings)]
+    values = values.to_numpy(float, na_value=np.nan) if hasattr(values, "iloc") else values
     values = np.asarray(values, float)
     if values.ndim not in (1, 2) or not values.size:
         raise ValueError(f"{name} must be (time,) or (time, channels), not shape {values.shape}.")

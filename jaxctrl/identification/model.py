@@ -80,12 +80,12 @@ class IdentifiedPlant(DiscretePlant):
         It begins as the record did, or `from_rest` at u[0], or in the state that best explains
         `start`, the first rows of the outputs.
         """
-        u = columns(u, "u")
+        u = columns(u, "u", headings=self._input_names)
         if u.shape[1] != self.inputs:
             raise ValueError(f"The model has {self.inputs} input(s), but u has shape {u.shape}.")
         given: Any = [None] * len(self.parts)
         if start is not None:
-            given = columns(start, "start", or_missing=True).T
+            given = columns(start, "start", True, self._output_names).T
             if from_rest or len(given) != len(self.parts) or given.shape[1] > len(u):
                 raise ValueError(
                     f"start must be up to {len(u)} rows of {len(self.parts)} output(s), and cannot "
@@ -101,8 +101,8 @@ class IdentifiedPlant(DiscretePlant):
 
         `names` are those of the inputs' panel and then of the outputs.
         """
-        axes, y = panels(ax, len(self.parts) + 1), columns(y, "y", or_missing=True)
-        u = columns(u, "u", or_missing=True)
+        axes, y = panels(ax, len(self.parts) + 1), columns(y, "y", True, self._output_names)
+        u = columns(u, "u", True, self._input_names)
         t, names = self.dt * np.arange(len(y)), names or ["input", *self._output_names]
         rows = zip(axes, self.parts, y.T, self._across_gaps(u, y).T, names[1:], strict=False)
         for panel, part, measured, simulated, name in rows:
@@ -160,6 +160,10 @@ class IdentifiedPlant(DiscretePlant):
     def _split(self, x: States) -> tuple[list[Array], list[Array]]:
         pieces = jnp.split(x, np.cumsum(self._sizes[:-1]))
         return pieces[: len(self.parts)], pieces[len(self.parts) :]
+
+    @property
+    def _input_names(self) -> list[str]:
+        return names_of(self.channels.inputs) if self.channels else []
 
     @property
     def _output_names(self) -> list[str]:

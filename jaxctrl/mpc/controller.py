@@ -62,6 +62,8 @@ class LaguerreMPC(Controller):
             shorter than a delay or an inverse response loses the plant.
         u_rate: The most that the input may change per second.
         y_min: A limit on every output of the model, or on each, with infinities for none.
+        checks: For speed, check the inputs' limits at only so many samples of a `horizon`, ever
+            more sparsely, and the outputs' at three times as many.
         noise: The observer's guess of the measurement noise, relative to what a unit step of the
             input does to the output. Raise it for a calmer and slower observer.
         disturbances: The model's inputs that are measured and not moved, by name or position. Each
@@ -72,6 +74,7 @@ class LaguerreMPC(Controller):
         relinearise: Linearise the model anew in each sample: at the state if that is measured or
             `Observed`, or else along the model's own run. It is the default for a nonlinear model
             from `identify`.
+        starts_at_rest: If the loop has no `u0`, start from the input at which the model rests.
         adds_delays: Add the loop's `Delay` filters to the model. By default it does, unless the
             model is from `identify` and has as long a delay, which a continuous plant cannot have.
     """
@@ -89,6 +92,7 @@ class LaguerreMPC(Controller):
     u_rate: Vector = eqx.field(default=np.inf, kw_only=True)
     y_min: Vector | None = eqx.field(default=None, kw_only=True)
     y_max: Vector | None = eqx.field(default=None, kw_only=True)
+    checks: int | None = eqx.field(static=True, default=None, kw_only=True)
     noise: Scalar = eqx.field(default=0.3, kw_only=True)
     x_eq: Vector | None = eqx.field(default=None, kw_only=True)
     u_eq: Vector | None = eqx.field(default=None, kw_only=True)
@@ -96,6 +100,7 @@ class LaguerreMPC(Controller):
     feedforward: bool = eqx.field(static=True, default=True, kw_only=True)
     preview: int = eqx.field(static=True, default=0, kw_only=True)
     relinearise: bool | None = eqx.field(static=True, default=None, kw_only=True)
+    starts_at_rest: bool = eqx.field(static=True, default=True, kw_only=True)
     adds_delays: bool | None = eqx.field(static=True, default=None, kw_only=True)
 
     def validate(self) -> None:
@@ -109,6 +114,8 @@ class LaguerreMPC(Controller):
         object.__setattr__(self, "preview", whole_number(self.preview, "preview", least=0))
         if self.horizon is not None:
             object.__setattr__(self, "horizon", whole_number(self.horizon, "horizon", least=1))
+        if self.checks is not None:
+            object.__setattr__(self, "checks", whole_number(self.checks, "checks", least=1))
         if max(self.horizon or 0, 100 * self.preview) > _LONGEST_HORIZON:
             raise ValueError("The limits are a million samples for horizon and 10,000 for preview.")
         self.require_positive("R", "u_rate", "noise")
@@ -141,8 +148,10 @@ class LaguerreMPC(Controller):
         design = self._design(dt, Roles(self._moved, list(range(outputs))))
         return design.moves[0] @ design.pull
 
-    def resting_input(self, sample: Sample) -> Inputs:
+    def resting_input(self, sample: Sample) -> Inputs | None:
         """The model's own, unless the measurement is nearer to what an input of zero leads to."""
+        if not self.starts_at_rest:
+            return None
         point = equilibrium(self.model, self.x_eq, self.u_eq)
         A, B, C, D = state_space(self.model, *point, sample.dt)
         fall = C @ jnp.linalg.solve(_LEAKY * jnp.eye(len(A)) - A, B @ point.u) + D @ point.u

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from ..compiler import in_64_bits
 from ..linear.riccati import cost_root
-from .increments import Increments
+from .increments import Increments, later
 from .prediction import Prediction, Weighting, is_near_optimal
 from .scales import BITS, Scales, lengths
 
@@ -97,22 +97,24 @@ def designed(settings: Any, system: Increments, scales: Scales, roles: Roles) ->
         flat = rows[..., : len(cost.factor)].reshape(-1, len(cost.factor))
         return solve_triangular(cost.factor, flat.T, trans="T").T.reshape(*rows.shape[:-1], -1)
 
-    count = _CHECKS if settings.horizon is None else min(settings.horizon, _MOST_CHECKS)
-    moves, totals = prediction.moves(_checks(count, horizon) - 1, bits)
-    reached = jax.vmap(partial(_checks, count), out_axes=1)(horizon - scales.dead_times)
-    outputs = prediction.outputs(system.C, scales.dead_times + reached, bits)
+    of_inputs, of_outputs, stretch = _schedule(settings, horizon, scales.dead_times)
+    moves, totals = prediction.moves(of_inputs - 1, bits)
+    outputs = prediction.outputs(system.C, of_outputs, bits)
     previewed = jnp.zeros((0, len(tracked), len(cost.factor)))
     if roles.preview:
         times = jnp.tile(jnp.arange(1, roles.preview + 1, dtype=jnp.int32)[:, None], len(tracked))
         rows = prediction.outputs(system.C[tracked], jnp.minimum(times, horizon), bits)
         previewed = of_variables(rows) * (Q * (times <= horizon))[..., None]
 
-    seen = jnp.minimum(horizon, scales.dead_times.max() + _OBSERVED)
-    sizes = lengths(scales.peaks(seen) * units)
+    steps = _steps(settings, system, pushing, scales, horizon, bits)
+    sizes = lengths(abs(steps).max(0) * units)
     weight = _HARDNESS * horizon * jnp.sum(Q * sizes[tracked] ** 2) + jnp.sum(R * units**2)
-    stretch = (_STRETCHES * np.log(np.arange(1, count + 1)) / np.log(count + 1)).astype(int)
     slacks = jnp.kron(np.eye(_STRETCHES)[stretch], jnp.diag(-sizes / jnp.sqrt(weight)))
-    pulses = jnp.diff(scales.steps, axis=0, prepend=0) * (scales.times < horizon)[:, None, None]
+    whole = (
+        scales.steps * (scales.times < horizon)[:, None, None]
+        if settings.horizon is None
+        else steps
+    )
     return Design(
         system,
         widely(_observer, system.A, pushing * units, system.C, sizes, settings.noise),
@@ -120,10 +122,23 @@ def designed(settings: Any, system: Increments, scales: Scales, roles: Roles) ->
         previewed,
         *map(of_variables, (moves, totals, outputs)),
         free=outputs[..., len(cost.factor) :],
-        slacks=slacks.reshape(count, len(sizes), -1),
-        reach=2 * abs(pulses).sum(0),
+        slacks=slacks.reshape(len(stretch), len(sizes), -1),
+        reach=abs(jnp.diff(whole, axis=0, prepend=0)).sum(0),
         ahead=_ahead(system, roles.delay),
     )
+
+
+def _steps(
+    settings: Any, system: Increments, B: Array, scales: Scales, horizon: Array, bits: int
+) -> Array:
+    """The responses to unit steps that set the observer's scale."""
+    if settings.horizon is None:
+        seen = jnp.minimum(horizon, scales.dead_times.max() + _OBSERVED)
+        return scales.steps * (scales.times < seen)[:, None, None]
+    times = jnp.maximum(
+        _checks(min(settings.horizon, _MOST_CHECKS), horizon)[:, None], scales.dead_times
+    )
+    return later(system.C, system.A, times, bits) @ B
 
 
 def _basis(settings: Any, scales: Scales) -> tuple[Float[Array, " functions"], Int[Array, ""]]:
@@ -136,6 +151,20 @@ def _basis(settings: Any, scales: Scales) -> tuple[Float[Array, " functions"], I
     slowest = jnp.minimum(fastest, 12 / jnp.maximum(scales.horizon - scales.dead_times.max(), 1))
     rates = fastest * (slowest / fastest) ** (jnp.arange(1, _SLOW_FUNCTIONS + 1) / _SLOW_FUNCTIONS)
     return jnp.append(poles, jnp.exp(-rates)), scales.horizon
+
+
+def _schedule(settings: Any, horizon: Array, dead_times: Array) -> tuple[Array, Array, np.ndarray]:
+    """When the limits are checked: those of the inputs, and of each output, with its stretch."""
+    reach = jnp.maximum(horizon - dead_times, 1)
+    if settings.checks and settings.horizon:
+        spreads = (np.geomspace(1, settings.horizon, n * settings.checks) for n in (1, 3))
+        inputs, outputs = (np.unique(x.round()).astype(np.int32) for x in spreads)
+        stretch = np.arange(len(outputs)) * _STRETCHES // len(outputs)
+        return jnp.asarray(inputs), dead_times + jnp.minimum(outputs[:, None], reach), stretch
+    count = _CHECKS if settings.horizon is None else min(settings.horizon, _MOST_CHECKS)
+    stretch = (_STRETCHES * np.log(np.arange(1, count + 1)) / np.log(count + 1)).astype(int)
+    outputs = jax.vmap(partial(_checks, count), out_axes=1)(reach)
+    return _checks(count, horizon), dead_times + outputs, stretch
 
 
 def _checks(count: int, last: Array) -> Int[Array, " {count}"]:

@@ -74,10 +74,6 @@ class Scales(NamedTuple):
         nearest = jnp.where(dead_times < 0, longest, dead_times).min(1)
         return cls(nearest, horizon, growth_time, inputs, outputs, moves, steps, times)
 
-    def peaks(self, until: Array) -> Float[Array, "outputs inputs"]:
-        """The most that a unit step of each input does to each output before that time."""
-        return (abs(self.steps) * (self.times < until)[:, None, None]).max(0)
-
 
 def _steady_inputs(system: Increments, tracked: list[int], inputs: Array, outputs: Array) -> Array:
     """How far each input must go to shift the outputs by their size, which zeros may make far."""

@@ -6,6 +6,7 @@ from .friction import LuGreMass
 from .function import FromFunction
 from .linear import DiscreteLinear, Linear
 from .oscillators import Duffing, Pendulum, VanDerPol
+from .robots.robot import Robot
 from .transfer_matrix import TransferMatrix
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Linear",
     "LuGreMass",
     "Pendulum",
+    "Robot",
     "TransferMatrix",
     "TwoLinkArm",
     "VanDerPol",

@@ -100,7 +100,7 @@ def test_gaps_and_missing_cells_are_kept_and_named(tmp_path):
     expected[4] = expected[8, 0] = np.nan
     assert_allclose(np.c_[log.u, log.y], expected)
     assert log.dt == 0.5
-    assert ["line 9" in log.notes[0], "line 6" in log.notes[1]] == [True, True]
+    assert ["line 9" in log.notes[0], "line 6" in log.notes[2]] == [True, True]
 
 
 def test_a_given_dt_settles_the_clock(tmp_path):
@@ -123,3 +123,47 @@ def test_workbooks_and_matlab_files(tmp_path):
         (tmp_path / name).write_text(CLEAN)
         with pytest.raises(ValueError, match="This is not a"):
             read_log(tmp_path / name, ["flow"], [output])
+
+
+K = np.arange(120)
+
+
+def stamps(step, spelling):
+    return (pandas.Timestamp("2024-03-01 08:00") + pandas.to_timedelta(step * K, "s")).strftime(
+        spelling
+    )
+
+
+@pytest.mark.parametrize(
+    ("others", "dt"),
+    [
+        ({"time_s": 43200 + K / 24}, 1 / 24),
+        ({"Time": 43200 + K / 30}, 1 / 30),
+        ({"Time": 739000 + K / 1440}, 60),
+        ({"last_update_ms": 30000 + K}, 1),
+        ({"energy": np.cumsum(0.3 + 0.01 * np.sin(K)), "Elapsed (s)": K}, 1),
+        ({"T_amb": 20 + K / 100, "T": np.sin(K), "elapsed": K / 2}, 0.5),
+        ({"": 5 * K, "Uhr": K / 2}, 0.5),
+        ({"when": stamps(60, "%Y%m%d%H%M%S")}, 60),
+        ({"when": stamps(5, "%H%M%S")}, 5),
+        ({"when": stamps(3600, "%y-%m-%d %H:%M")}, 3600),
+        ({"when": stamps(3600, "%d/%m/%Y %H:%M")}, 3600),
+        ({"when": pandas.to_timedelta(30 * K, "s")}, 30),
+        ({"a": 2 * K, "b": K / 2}, "a and b could each be the clock"),
+        ({"": K, "Uhr": K // 2 * 3}, "uneven step"),
+    ],
+)
+def test_the_clock_is_the_right_column_in_the_right_unit(tmp_path, others, dt):
+    text = pandas.DataFrame(others | {"flow": np.cos(K), "Temp °C": np.sin(K)}).to_csv(index=False)
+    if isinstance(dt, str):
+        with pytest.raises(ValueError, match=dt):
+            read(tmp_path, text)
+    else:
+        log = read(tmp_path, text)
+        assert_allclose([log.dt, len(log.y)], [dt, 120], rtol=1e-5)
+
+
+@pytest.mark.parametrize("spelling", ["{},{},{},", "7,{},{},{}"])
+def test_headings_that_are_one_short_of_the_rows(tmp_path, spelling):
+    log = read(tmp_path, with_rows(spelling.format))
+    assert_allclose(np.c_[log.u, log.y], np.array(ROWS)[:, 1:])

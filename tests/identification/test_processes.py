@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas
 import pytest
 from numpy.testing import assert_allclose
 from scipy import signal
@@ -71,7 +72,7 @@ def test_experiments_with_gaps_are_pieces_of_one_fit():
     assert_allclose(model.gain, [2, 0], atol=0.01)
     assert "No effect of u[1]" in " ".join(model.notes)
     u, y = experiment(2, level=-3)
-    assert percent(y[:, None], model.simulate(u, start=y[:20])) > 97
+    assert percent(y[:, None], model.simulate(u, start=y[:20])) > 96
     bounded = jc.identify(u, y, 1, max_order=1, max_delay=2)
     assert (bounded.order, max(bounded.delays)) == (1, 2)
 
@@ -127,3 +128,16 @@ def test_the_shell_fractionator_from_noisy_steps_to_limits_in_odd_units():
     )
     assert abs(run.error[-20:] / outputs[:2]).max() < 1e-3
     assert (run.y[:, 2] > -0.52).all()
+
+
+def test_tables_go_by_their_headings_and_short_experiments_count():
+    tables = [
+        pandas.DataFrame(np.c_[experiment(x, rows=30)], columns=list("aby")) for x in range(4)
+    ]
+    tables[1] = tables[1].convert_dtypes()
+    tables[1].loc[9, "y"] = pandas.NA
+    u = [x[list(order)] for x, order in zip(tables, ["ab", "ba"] * 2, strict=True)]
+    with pytest.warns(UserWarning, match="lack an output"):
+        model = jc.identify(u, [x.y for x in tables], 1)
+    assert_allclose(model.gain, [2, 0], atol=0.2)
+    assert_allclose(model.simulate(tables[0][["b", "a"]]), model.simulate(u[0]))

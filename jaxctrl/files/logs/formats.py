@@ -4,6 +4,7 @@ import re
 import unicodedata
 import warnings
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -57,6 +58,12 @@ def _text(path: Path) -> Table:
     start = first_data_row(cells, width)
     if start == len(top):
         raise ValueError("The file has no rows with two or more columns of numbers.")
+    if start and len(cells[start - 1]) == width - 1:
+        # Either the rows end in a separator, or their first cell is an index with no heading.
+        if not any(cell for row in cells[start:] for cell in row[width - 1 :]):
+            width -= 1
+        elif separator != " " and not COMMENT.match(top[start - 1]) and width > 2:
+            top[start - 1] = separator + top[start - 1]
     sample = pandas.Series([cell for row in cells[start:] for cell in row], dtype=str)
     mark, skipped = decimal_mark(sample) or {";": ","}.get(separator), list(lines)[start]
 
@@ -156,7 +163,7 @@ def _sheet(frame: Any) -> Table | None:
 
 
 def _matlab(path: Path) -> Table:
-    """Its arrays of the longest length. A matrix `z` gives the columns `z.0`, `z.1`, …"""
+    """Its longest arrays that make two columns. A matrix `z` gives the columns `z.0`, `z.1`, …"""
     from scipy import io
 
     try:
@@ -167,7 +174,13 @@ def _matlab(path: Path) -> Table:
     except (NotImplementedError, ValueError, IndexError, io.matlab.MatReadError) as error:
         raise ValueError(f"This is not a MATLAB file of version 7 or earlier: {error}") from error
     _require_size(size)
-    columns, length = {}, max((size for x in arrays.values() for size in x.shape), default=0)
+    widths = Counter(
+        max(x.shape)
+        for x in arrays.values()
+        if x.size
+        for _ in range(x.size // max(x.shape, default=2))
+    )
+    columns, length = {}, max((size for size in widths if widths[size] > 1), default=0)
     for name, array in arrays.items():
         if array.shape == (length,):
             columns[name] = array

@@ -34,6 +34,7 @@ def read_log(
 ) -> Log:
     """With a `dt`, a clock only serves to find gaps, and one that cannot be read is ignored."""
     table = table_of(path, sheet)
+    dt = table.dt if dt is None else dt
     chosen = [table.find(name) for name in (*inputs, *outputs)]
     if len(set(chosen)) < len(chosen):
         raise ValueError("Each column can only be used once, as an input or as an output.")
@@ -49,6 +50,8 @@ def read_log(
         if dt is None:
             raise ValueError(f"{error} If the rows are evenly spaced, give --dt.") from error
         clock = None
+    if dt is None:
+        notes.append(f"dt is from {clock.source}." if clock else "No column holds times.")
     if clock is not None:
         if len(gaps := np.flatnonzero(clock.steps > 1)):
             notes.append(
@@ -59,7 +62,7 @@ def read_log(
         spread = np.full((rows[-1] + 1, len(chosen)), np.nan)
         spread[rows] = values
         values = spread if clock.dt > 0 else spread[::-1]
-    dt = (abs(clock.dt) if clock else table.dt) if dt is None else dt
+    dt = abs(clock.dt) if clock and dt is None else dt
     return Log(values[:, : len(inputs)], values[:, len(inputs) :], dt, names, notes)
 
 
