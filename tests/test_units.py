@@ -31,6 +31,12 @@ def restated(name, M, L, T):
         "PID": lambda: jc.PID(60 * force / L, 50 * force / L / T, 12 * force / speed),
         "LQR": lambda: jc.LQR(model, [1 / L**2, 0.1 / speed**2], 1e-3 / force**2),
         "MPC": lambda: jc.LaguerreMPC(model, Q=1 / L**2, R=0.01 / force**2, u_max=9 * force),
+        "Kalman": lambda: jc.Observed(
+            controllers["PID"](), jc.Kalman(model, [0, speed**2], [1e-4 * L**2, speed**2])
+        ),
+        "disturbance observer": lambda: jc.Observed(
+            controllers["PID"](), jc.DisturbanceObserver(model, 20 / T)
+        ),
         "linear": lambda: jc.LinearController(0, 1 / T, 40 * force / L, 20 * force / L),
         "sliding mode": lambda: jc.SlidingMode(model, 6 / T, 9 * speed / T, 0.5 * speed),
         "fixed point": lambda: jc.FixedPoint(model, 6 / T),
@@ -60,7 +66,8 @@ def restated(name, M, L, T):
 
 
 NAMES = """PID, LQR, MPC, linear, sliding mode, fixed point, cells, learning cells,
-linearisation, RBF, unknown g, regularised, passivity, implicit solver, substeps, filters"""
+linearisation, RBF, unknown g, regularised, passivity, implicit solver, substeps, filters,
+Kalman, disturbance observer"""
 UNITS = st.floats(-6, 6).map(lambda power: 10**power)
 
 

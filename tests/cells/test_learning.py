@@ -7,6 +7,8 @@ import jaxctrl as jc
 from jaxctrl.studies import oscillator as study
 from parts import Masses, finite_difference, squared_error
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 

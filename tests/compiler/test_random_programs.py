@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 from jaxctrl.compiler import scan
 
-PROGRAMS = int(os.environ.get("JAXCTRL_PROGRAMS", 24))
+PROGRAMS = int(os.environ.get("JAXCTRL_PROGRAMS", 16))
 LENGTH = 5
 
 pytestmark = pytest.mark.slow

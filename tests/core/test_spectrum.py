@@ -28,6 +28,7 @@ def predictive_gain(speed):
     return gain / speed ** np.array([1, 2, 3, 4, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("result", [slowest_pole, optimal_gains, predictive_gain])
 def test_the_time_scale_changes_nothing_in_float32(result):
     precise = np.array(result(1.0))

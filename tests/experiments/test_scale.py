@@ -99,6 +99,8 @@ except jc.Interrupted as stop:
     slow = """
 import signal, time
 from jaxctrl.files.store import Store
+
+pytestmark = pytest.mark.slow
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 add = Store.add
 Store.add = lambda *arguments: (time.sleep(0.3), add(*arguments))

@@ -41,6 +41,7 @@ def random_record(rng, length=1000):
     return u, signal.lfilter(numerator, np.poly(poles).real, u)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lag", "count", "least"), [(0, 25, 95), (0.98, 10, 90)])
 def test_random_systems_with_white_noise_and_with_drift(lag, count, least):
     rng = np.random.default_rng(7)

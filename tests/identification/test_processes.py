@@ -18,6 +18,7 @@ def percent(y, predicted):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "inputs", "outputs", "rows", "least"),
     [

@@ -9,6 +9,8 @@ import jaxctrl as jc
 from jaxctrl.laguerre import Recipe, train
 from jaxctrl.studies.laguerre import family
 
+pytestmark = pytest.mark.slow
+
 KEY, FRESH = jax.random.key(0), jax.random.key(1)
 
 

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 
 import jaxctrl as jc
 
+pytestmark = pytest.mark.slow
+
 
 def lag(dead_time=2, gain=1, **options):
     return jc.plants.TransferMatrix(gain, [50, 1], dead_time, dt=1, **options)

@@ -42,6 +42,7 @@ def test_integrating_unstable_and_inverse_responses_by_default_in_float32(float3
     assert abs(run.error[-100:]).max() < 1e-4
 
 
+@pytest.mark.slow
 def test_a_slow_zero_on_the_right_gets_the_same_gain_in_float32():
     def gain():
         plant = jc.plants.Linear.from_transfer_function([100, -5], [1, 3, 4, 2])
@@ -52,6 +53,7 @@ def test_a_slow_zero_on_the_right_gets_the_same_gain_in_float32():
         assert_allclose(gain(), precise, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_a_delay_longer_than_the_horizon():
     rng = np.random.default_rng(0)
     u = rng.normal(size=600)
@@ -123,6 +125,7 @@ def test_limits_hold_and_no_offset_remains_with_a_wrong_model_and_a_load(x64):
         assert abs(run.error[-1, 0]) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("x64", [True, False])
 def test_output_limits_are_kept_if_they_can_be_and_leave_an_input_if_not(x64):
     with jax.enable_x64(x64):
@@ -155,6 +158,7 @@ def cost(loop):
     return jnp.mean(run.error**2) + 0.1 * jnp.mean(jnp.diff(run.u, axis=0) ** 2)
 
 
+@pytest.mark.slow
 def test_gradients_through_active_limits_match_finite_differences():
     loop = study.loop(study.plant(), y_max=0.95, u_min=-np.inf, u_max=3.7)
     paths = [
@@ -167,6 +171,7 @@ def test_gradients_through_active_limits_match_finite_differences():
     assert_allclose(jax.jacfwd(function)(start), gradient, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_tune_sets_the_pole_and_the_weight():
     loop = study.loop(study.plant(), order=2, pole=0.1, R=20)
     tuned = jc.tune(
@@ -206,6 +211,7 @@ def demanding_loop(seed):
     return jc.Loop(plant, controller, [0, 0], 0.1)
 
 
+@pytest.mark.slow
 def test_programs_with_limits_that_cannot_be_met_are_still_solved_exactly(monkeypatch):
     programs = []
 
@@ -221,6 +227,7 @@ def test_programs_with_limits_that_cannot_be_met_are_still_solved_exactly(monkey
         assert_nearest(*program)
 
 
+@pytest.mark.slow
 def test_float32_gives_the_same_inputs_under_limits_that_cannot_be_met():
     for seed in range(12):
         precise = np.array(jc.simulate(demanding_loop(seed), 4.0).u)

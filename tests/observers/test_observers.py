@@ -38,6 +38,7 @@ def test_the_errors_of_an_extended_filter_agree_with_its_covariance(delay):
     assert_allclose(result.miss.T.values @ result.miss.values / 1000, P, rtol=0.15)
 
 
+@pytest.mark.slow
 def test_lqg_tracks_an_output_that_is_no_state_and_separates():
     plant = jc.plants.Linear.from_transfer_function([1, 3], [1, 2, 5, 0])
     lqr, kalman = jc.LQR(plant), jc.Kalman(plant, 1e-2, 1e-2)

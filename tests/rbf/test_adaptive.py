@@ -136,6 +136,7 @@ def test_v_never_rises_where_f_can_be_represented(run):
     assert len(result.plot("weights")[0].lines) == 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stages", [1, 2])
 def test_the_stiff_composite_law_in_continuous_time_agrees_with_its_samples(stages):
     plant = Chain(lambda x: -jnp.sin(x[0]) - x[1], lambda x: 2.0, [0, 1])

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 import jaxctrl as jc
 from jaxctrl.studies import oscillator as study
 
+pytestmark = pytest.mark.slow
+
 # Computed torque with the exact model and with frozen cells, then sliding mode with each.
 PUBLISHED = np.array(
     [
