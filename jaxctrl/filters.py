@@ -102,7 +102,7 @@ class DeadTime(Filter):
     def validate(self) -> None:
         object.__setattr__(self, "room", self.room_for("seconds", self.longest, self.room))
 
-    def start(self, resting: Values, clock: Clock) -> Float[Array, "steps channels"]:
+    def init_with_clock(self, resting: Values, clock: Clock) -> Float[Array, "steps channels"]:
         return Delay(rows_for(self.room, clock.dt) + 1).init(resting)
 
     def step(
@@ -143,7 +143,7 @@ class Select(ContinuousFilter):
         if not self.channels or not all(isinstance(x, Choice) for x in self.channels):
             raise ValueError(f"Select takes names or positions of channels, not {self.channels}.")
 
-    def passed(self, channels: Named) -> Named:
+    def channels_after(self, channels: Named) -> Named:
         return tuple(channels[position_in(channels, choice)] for choice in self.channels)
 
     def output(self, state: None, signal: Values, clock: Clock) -> Values:

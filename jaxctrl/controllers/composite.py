@@ -68,8 +68,8 @@ class Composite(ContinuousController):
                 )
 
     @property
-    def period(self) -> int:
-        return lcm(*(lookup(self, path).period for path in self.members))
+    def common_period(self) -> int:
+        return lcm(*(lookup(self, path).common_period for path in self.members))
 
     @property
     def sampled_part(self) -> str | None:

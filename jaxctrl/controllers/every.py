@@ -29,8 +29,8 @@ class Every(Composite):
         return ["controller"]
 
     @property
-    def period(self) -> int:
-        return self.n * self.controller.period
+    def common_period(self) -> int:
+        return self.n * self.controller.common_period
 
     @property
     def sampled_part(self) -> str:

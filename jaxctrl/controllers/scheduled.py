@@ -47,8 +47,8 @@ class Scheduled(ContinuousController):
             raise TypeError(f"Scheduled.by is a channel or a function, not {self.by!r}.")
 
     @property
-    def period(self) -> int:
-        return lcm(*(controller.period for controller in self.controllers))
+    def common_period(self) -> int:
+        return lcm(*(controller.common_period for controller in self.controllers))
 
     @property
     def sampled_part(self) -> str | None:

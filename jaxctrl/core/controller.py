@@ -42,7 +42,7 @@ class Controller(Part):
         return False
 
     @property
-    def period(self) -> int:
+    def common_period(self) -> int:
         """After how many samples its law repeats. `linearise` covers that many."""
         return 1
 

@@ -26,7 +26,7 @@ class Filter(Part):
         """The whole samples by which it delays, for controllers that match cause with effect."""
         return 0
 
-    def passed(self, channels: Named) -> Named:
+    def channels_after(self, channels: Named) -> Named:
         """The channels that come out of it, if these go in. By default they are the same."""
         return channels
 
@@ -34,7 +34,7 @@ class Filter(Part):
         """The state after a long time at `resting`: a sensor's first output, or else `u0`."""
         return None
 
-    def start(self, resting: Values, clock: Clock) -> PyTree:
+    def init_with_clock(self, resting: Values, clock: Clock) -> PyTree:
         """`init`, for a filter whose state depends on `clock.dt`."""
         return self.init(resting)
 

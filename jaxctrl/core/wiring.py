@@ -104,14 +104,14 @@ class Instant(NamedTuple):
             clock = self.clock(2 * position + (1 if is_sensor else 2), channels)
             if states is None:
                 stage.require_channels(len(signal))
-                state, result = as_state(stage.start(signal, clock)), signal
+                state, result = as_state(stage.init_with_clock(signal, clock)), signal
                 if not stage.is_disturbance:
                     result, _ = response(stepped, stage, state, signal, clock)
             else:
                 result, state = response(respond, stage, states[position], signal, clock)
             if stage.is_limit and not is_sensor:
                 cut += result - signal
-            signal, channels = result, stage.passed(channels)
+            signal, channels = result, stage.channels_after(channels)
             channels = channels if len(channels) == len(signal) else numbered("s", len(signal))
             results.append(state)
         return ChainOutput(Actuation(signal, cut), channels, tuple(results))

@@ -63,7 +63,9 @@ def linearise(
             )
         A, B, C = (matrix[0] if len(matrix) == 1 else matrix for matrix in matrices)
         inputs = input_channels(loop.plant, B.shape[-1])
-        return Linearisation(A, B, C, longer(loop.dt, loop.controller.period), True, inputs=inputs)
+        return Linearisation(
+            A, B, C, longer(loop.dt, loop.controller.common_period), True, inputs=inputs
+        )
     if not isinstance(system, Plant):
         raise TypeError(f"linearise takes a plant or a Loop, not {type(system).__name__}.")
     state = jnp.atleast_1d(floats(system.x0 if x is None else x))
@@ -84,7 +86,7 @@ def _broken_at_input(loop: Loop, after: Trajectory | None) -> tuple[Any, Array, 
     def calm(chain: Any, states: Any) -> tuple[Any, ...]:
         return tuple(x for stage, x in zip(chain, states, strict=True) if not is_left_out(stage))
 
-    period, earlier, t, phase = loop.controller.period, None, jnp.zeros(()), 0
+    period, earlier, t, phase = loop.controller.common_period, None, jnp.zeros(()), 0
     if period > _LONGEST_PERIOD:
         raise ValueError(
             f"The rates repeat after {period:,} samples, and the limit is {_LONGEST_PERIOD:,}."

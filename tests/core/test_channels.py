@@ -72,3 +72,22 @@ def test_a_batch_is_drawn_as_a_median_with_a_band():
     swept = jc.sweep(lambda loop: jc.simulate(loop, 5.0), loop, grid)
     (panel,) = jc.plot_runs(swept, "error", by="controller.Ki")
     assert panel.get_title("left") == "21 of 42 runs failed"
+
+
+def test_ordinary_words_stay_free_as_the_fields_of_a_users_parts():
+    class Repeating(jc.Controller):
+        period: float
+        gain: float
+
+        def step(self, state, sample):
+            return self.gain * sample.errors(1)[0] / self.period, None
+
+    class Fault(jc.Filter):
+        start: float
+        passed: float
+
+        def step(self, state, signal, clock):
+            return jnp.where(clock.t < self.start, signal, self.passed * signal), None
+
+    loop = jc.Loop(jc.plants.Linear(0, 1), Repeating(2, 1), 1, 0.1, actuator=[Fault(1e9, 0.5)])
+    assert_allclose(jc.linearise(loop).poles[0], np.log(0.95) / 0.1)

@@ -18,6 +18,8 @@ from jaxctrl.experiments import batches
 from jaxctrl.studies import arm, oscillator
 from parts import squared_error
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import sys, jax
 jax.config.update("jax_enable_x64", True)
@@ -99,8 +101,6 @@ except jc.Interrupted as stop:
     slow = """
 import signal, time
 from jaxctrl.files.store import Store
-
-pytestmark = pytest.mark.slow
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 add = Store.add
 Store.add = lambda *arguments: (time.sleep(0.3), add(*arguments))

@@ -68,9 +68,17 @@ def test_more_tracked_outputs_than_inputs_settle_at_the_best_compromise(float32)
     assert_allclose(run.u[-20:], 1.5 / 1.25, rtol=0.01)
 
 
+def least_squares_within(E, f, G, h):
+    """The x of least ‖E x − f‖ with G x ≤ h, by Lawson and Hanson's reduction to SciPy's NNLS."""
+    free, inverse = np.linalg.lstsq(E, f)[0], np.linalg.inv(np.linalg.qr(E, mode="r"))
+    dual, target = np.c_[-G @ inverse, G @ free - h].T, np.eye(len(free) + 1)[-1]
+    rest = dual @ optimize.nnls(dual, target, maxiter=10_000)[0] - target
+    return free - inverse @ rest[:-1] / rest[-1]
+
+
 @pytest.mark.parametrize("terminal", [False, True])
 def test_constrained_moves_match_an_independent_solver(terminal):
-    """SLSQP on the problem as it is defined, with plain simulation and SciPy's terminal cost."""
+    """The problem as it is defined, with plain simulation and SciPy's terminal cost."""
     horizon, order, R = 30, 4, np.array([0.3, 0.1])
     plant = jc.plants.Linear([[-1, 0.5], [0.2, -0.3]], [[1, 0.3], [-0.4, 1]], [[1, 0.2], [0, 1]])
     limits = {"u_min": -1, "u_max": 1.5, "u_rate": 4}
@@ -95,19 +103,10 @@ def test_constrained_moves_match_an_independent_solver(terminal):
     for x, r, u in zip(*map(np.array, (run.x, run.reference, run.u)), strict=True):
         free = residuals(np.zeros(2 * order), x, r, last)
         forced = np.array([residuals(eta, x, r, last) - free for eta in np.eye(2 * order)]).T
-        H, g, before = forced.T @ forced, forced.T @ free, np.tile(last, horizon)
-        best = optimize.minimize(
-            lambda z, H=H, g=g: (z @ H @ z / 2 + g @ z, H @ z + g),
-            np.zeros(2 * order),
-            jac=True,
-            method="SLSQP",
-            constraints=[
-                optimize.LinearConstraint(np.vstack(L), -0.4, 0.4),
-                optimize.LinearConstraint(np.vstack(L.cumsum(0)), -1 - before, 1.5 - before),
-            ],
-            tol=1e-15,
-        )
-        assert_allclose(u - last, L[0] @ best.x, atol=2e-6)
+        rates, totals, before = np.vstack(L), np.vstack(L.cumsum(0)), np.tile(last, horizon)
+        G = np.vstack([rates, -rates, totals, -totals])
+        h = np.r_[np.full(2 * len(rates), 0.4), 1.5 - before, 1 + before]
+        assert_allclose(u - last, L[0] @ least_squares_within(forced, -free, G, h), atol=1e-8)
         last = u
     assert np.isclose(run.u, -1).any()
     assert np.isclose(np.diff(run.u, axis=0), -0.4).any()
